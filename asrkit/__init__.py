@@ -1,0 +1,1 @@
+"""Train end-to-end speech recognisers."""

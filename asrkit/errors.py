@@ -1,0 +1,5 @@
+"""The one exception that users are meant to see."""
+
+
+class UserError(Exception):
+    """Bad input. The message names the place, the cause and the remedy; the command line prints only that."""
