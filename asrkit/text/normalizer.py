@@ -1,0 +1,105 @@
+"""One spelling for each transcript, shared by training, LM text, hotwords and scoring."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+
+SPACE = "▁"  # a word boundary inside tokens, so never a character of normalised text
+
+# Character ranges. Han and kana are the scripts whose spaces carry nothing.
+CJK = "々-〇ぁ-ゖゝゞァ-ヺー-ヾ\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_LATIN = "A-Za-zÀ-ÖØ-öø-\u024f\u1e00-\u1eff"
+_LETTER = rf"[^\W\d_{CJK}]"
+
+TAG = re.compile(r"(<[\w/|*+:.-]{1,40}>|\[[\w/|*+:.-]{1,40}\])")  # <unk>, <|zh|>, [noise]
+_CHARACTER = re.compile(rf"{TAG.pattern[1:-1]}|.")
+_MARKER = re.compile("</?s>|<blank>")  # these belong to the LM and the model, and are never speech
+
+_JOINERS = "'·׳״.,:/-"  # punctuation, except inside a word or a number
+_LOOSE_JOINER = re.compile(
+    rf"""[{_JOINERS}] (?<! {_LETTER}['·׳״] (?={_LETTER}) )  # don't, col·legi
+                      (?<! \d[.,:/] (?=\d) )                # 3.5, 1,000, 9:30, 1/2
+                      (?<! (?<!\S)\. (?=\d) )               # .5
+                      (?<! (?<!{_LETTER})(?<!-)- (?=\d) )   # -5 and 3-5, but not covid-19""",
+    re.VERBOSE,
+)
+_IDLE_SPACE = re.compile(rf" (?:(?<=[{CJK}] )(?!{_LETTER})|(?<!{_LETTER} )(?=[{CJK}]))")
+_SCRIPT_CHANGE = re.compile(rf"[{_LATIN}](?=[{CJK}])|[{CJK}](?=[{_LATIN}])")
+_HAS_CJK, _HAS_LATIN = re.compile(f"[{CJK}]").search, re.compile(f"[{_LATIN}]").search
+
+
+@dataclass
+class Normalizer:
+    """Call it on raw text. Calling it again on the result changes nothing."""
+
+    lowercase: bool = True
+    punctuation: bool = False  # whether to keep it
+
+    def __call__(self, text: str) -> str:
+        text = text.translate(_FOLD)
+        if self.lowercase:
+            text = text.replace("İ", "i").lower()  # lower() alone leaves a second dot on the i
+        text = unicodedata.normalize("NFC", text)
+        if "<" not in text and "[" not in text:
+            return self._words(text)
+        parts = TAG.split(_MARKER.sub(" ", text))
+        parts[::2] = map(self._words, parts[::2])
+        text = " ".join(filter(None, parts))
+        # Closing the gap in "<笑 声>" makes a new tag, which needs its own spaces.
+        return self(text) if any(map(TAG.search, parts[::2])) else text
+
+    def _words(self, text: str) -> str:
+        """Punctuation and spacing, for folded text without tags."""
+        if not self.punctuation and not text.replace(" ", "").isalnum():
+            text = _LOOSE_JOINER.sub(" ", text.translate(_UNPUNCTUATE))
+        text = " ".join(text.split())
+        if text.isascii() or not _HAS_CJK(text):
+            return text
+        text = _IDLE_SPACE.sub("", text)
+        return _SCRIPT_CHANGE.sub(r"\g<0> ", text) if _HAS_LATIN(text) else text
+
+
+def characters(text: str) -> list[str]:
+    """The characters of normalised text, a tag being one."""
+    return _CHARACTER.findall(text) if "<" in text or "[" in text else list(text)
+
+
+def _fold(char: str) -> str:
+    """NFKC for one character, except where NFKC changes the meaning or the proper spelling."""
+    category = unicodedata.category(char)
+    if char.isspace() or char == SPACE or category == "Cc":
+        return " "
+    if category in ("Cf", "Cs") or "\ufe00" <= char <= "\ufe0f":  # invisible
+        return char if char in "\u200c\u200d" else ""  # Persian and Indic spelling needs the joiners
+    if char in "‘’´`＇｀":
+        return "'"
+    if char in "‐‑−":
+        return "-"
+    folded = unicodedata.normalize("NFKC", char)
+    harmful = (
+        char in "，！？：；（）…"  # Chinese punctuation: "1，2" is not the number "1,2"
+        or "\u0e00" <= char <= "\u0eff"  # Thai and Lao vowels would come apart
+        or "\u3131" <= char <= "\u318e"  # Korean letters would merge into syllables
+        or unicodedata.decomposition(char).startswith(("<super>", "<sub>", "<fraction>"))  # 2² is not 22
+    )
+    return char if harmful else char if folded == char else folded.translate(_FOLD)
+
+
+def _unpunctuate(char: str) -> str:
+    """A space for punctuation, other than signs that are read aloud and Tibetan's syllable mark."""
+    silent = unicodedata.category(char).startswith("P") or char in "~|^"
+    return " " if silent and char not in _JOINERS + "%‰&@#་" else char
+
+
+class _Table(dict[int, str]):
+    """A table for `str.translate` that fills as characters are met: all of Unicode would take a second."""
+
+    def __init__(self, rule: Callable[[str], str]) -> None:
+        self.rule = rule
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, self.rule(chr(code)))
+
+
+_FOLD, _UNPUNCTUATE = _Table(_fold), _Table(_unpunctuate)

@@ -1,0 +1,67 @@
+"""Choosing the tokens from the training text."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from asrkit.errors import UserError
+from asrkit.text.normalizer import SPACE, TAG, Normalizer, characters
+from asrkit.text.tokenizer import SPECIAL, Tokenizer
+
+KINDS = ("char", "bpe", "unigram")
+_CHUNK = 1000  # characters; sentencepiece skips lines of over 4,192 bytes
+
+
+@dataclass
+class TokenizerConfig:
+    kind: str = "char"
+    size: int = 500  # the most tokens for bpe and unigram, but every character is kept in any case
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise UserError(f"tokenizer.kind={self.kind}: choose one of {', '.join(KINDS)}")
+        if not 1 <= self.size <= 1_000_000:
+            raise UserError(f"tokenizer.size={self.size}: give a number from 1 to 1,000,000")
+
+
+def train_tokenizer(texts: Iterable[str], config: TokenizerConfig, normalizer: Normalizer) -> Tokenizer:
+    """A tokenizer for raw texts, which does not depend on their order."""
+    lines = map(normalizer, texts) if config.kind == "char" else sorted(map(normalizer, texts))
+    alphabet = {char for line in lines for char in characters(line)} - {" ", *SPECIAL}
+    if not alphabet:
+        raise UserError("the training transcripts hold no text to make tokens from; check the text field")
+    tokenizer = Tokenizer([*SPECIAL, SPACE, *sorted(alphabet)], normalizer)
+    room = config.size - len(tokenizer)
+    if config.kind == "char" or room <= 0:
+        return tokenizer
+    tokenizer.piece_model = _train_pieces(lines, config.kind, room)
+    # A piece that the training text never uses is an output that could never be learnt.
+    used = {piece for line in lines for piece in tokenizer.cut(line)}
+    return Tokenizer(tokenizer.tokens + sorted(used - {*tokenizer.tokens}), normalizer, tokenizer.piece_model)
+
+
+def _train_pieces(lines: Iterable[str], kind: str, room: int) -> bytes:
+    """A sentencepiece model with at most `room` pieces beyond single characters; none if all is tags."""
+    from sentencepiece import SentencePieceTrainer
+
+    # sentencepiece skips a line that holds U+2585, its own sign for an unknown character.
+    parts = (part.replace("\u2585", " ").strip() for line in lines for part in TAG.split(line)[::2])
+    chunks = [part[start : start + _CHUNK] for part in parts for start in range(0, len(part), _CHUNK)]
+    if not chunks:
+        return b""
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(chunks),
+        model_writer=model,
+        model_type=kind,
+        vocab_size=room + len({" "}.union(*chunks)) + 1,  # it counts the characters and its own <unk>
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        split_by_unicode_script=False,  # so that "don't" can be a piece
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,  # the result depends on the number of threads
+        minloglevel=2,
+    )
+    return model.getvalue()
