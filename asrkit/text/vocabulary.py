@@ -1,6 +1,7 @@
 """Choosing the tokens from the training text."""
 
 import io
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -34,10 +35,19 @@ def train_tokenizer(texts: Iterable[str], config: TokenizerConfig, normalizer: N
     room = config.size - len(tokenizer)
     if config.kind == "char" or room <= 0:
         return tokenizer
-    tokenizer.piece_model = _train_pieces(lines, config.kind, room)
+    words = Counter(word for line in lines for word in line.split() if not TAG.fullmatch(word))
+    if len(words) <= min(room, words.total() / 2):
+        # A closed vocabulary: its words recur and all fit. Merging to the end makes each one a piece, where
+        # unigram training would still break up half of them.
+        tokenizer.piece_model = _train_pieces(words, "bpe", sum(map(len, words)))
+    else:
+        tokenizer.piece_model = _train_pieces(lines, config.kind, room)
     # A piece that the training text never uses is an output that could never be learnt.
-    used = {piece for line in lines for piece in tokenizer.cut(line)}
-    return Tokenizer(tokenizer.tokens + sorted(used - {*tokenizer.tokens}), normalizer, tokenizer.piece_model)
+    used = Counter(piece for line in lines for piece in tokenizer.cut(line))
+    for token in tokenizer.tokens:
+        del used[token]
+    pieces = sorted(piece for piece, _ in used.most_common(room))
+    return Tokenizer(tokenizer.tokens + pieces, normalizer, tokenizer.piece_model)
 
 
 def _train_pieces(lines: Iterable[str], kind: str, room: int) -> bytes:
