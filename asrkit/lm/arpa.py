@@ -1,0 +1,211 @@
+"""Reading ARPA files. Python finds the header and the sections; a numba kernel reads the n-gram lines."""
+
+import gzip
+import mmap
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numba import njit
+
+from asrkit.errors import UserError
+from asrkit.lm.hashing import empty_slots, find_slot
+
+MAX_NGRAMS = 300_000_000  # keeps the table's offsets within 32 bits
+MAX_ORDER = 32
+MAX_PREAMBLE = 1 << 20  # bytes before \data\
+NEVER = -99.0  # how ARPA files write log10(0)
+
+_REBUILD = "give the ARPA file that it was built from, or make one with `asrkit lm train`"
+_FOREIGN = {
+    b"mmap lm ": f"a KenLM binary, not ARPA text; {_REBUILD}",
+    b"\xd6\xfd\xb2\x7e": f"an OpenFst graph, not ARPA text; {_REBUILD}",
+    b"Trie Language Model": f"a Sphinx binary, not ARPA text; {_REBUILD}",
+    (b"BZh", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd"): "compressed, but not with gzip; unpack it",
+    (b"\xff\xfe", b"\xfe\xff"): "not UTF-8 text; save it as UTF-8",
+}
+# Prose may come first and mention \data\, so the real one stands alone on its line, with counts after it.
+_HEADER = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*\\data\\((?:\s+ngram\s+\d{1,9}\s*=\s*\d{1,18})+)\s*")
+_SECTION = re.compile(rb"(?i)\\(\d{1,9})-grams:\s*")
+_END = re.compile(rb"(?i)\n[ \t]*\\end\\")
+
+_OK, _MALFORMED, _UNLISTED, _REPEATED, _SURPLUS = range(5)
+_PROBLEMS = {
+    _MALFORMED: "expected a log probability, {order} word(s) and perhaps a back-off weight",
+    _UNLISTED: "a word here is not among the 1-grams",
+    _REPEATED: "this word is listed twice",
+    _SURPLUS: "more {order}-grams than the header's {count:,}",
+}
+
+Buffer = bytes | mmap.mmap
+
+
+@dataclass
+class Ngrams:
+    """The n-grams of one order, with log10 weights."""
+
+    words: np.ndarray  # int32 (n-grams, order)
+    prob: np.ndarray  # float32
+    backoff: np.ndarray  # float32
+
+
+def read_arpa(path: Path) -> tuple[list[str], list[Ngrams]]:
+    """The vocabulary, in the order of the 1-grams, and the n-grams of each order."""
+    data = _contents(path)
+    counts, at = _header(path, data)
+    # The kernel stops at a line that starts with a backslash, so this marker keeps it inside the buffer.
+    if not (_END.search(data, max(at - 1, len(data) - 256)) or _END.search(data, at - 1)):
+        raise UserError(f"{path}: the ARPA file is cut short (no \\end\\); copy or download it again")
+    text = np.frombuffer(data, np.uint8)
+    slots, hashes = empty_slots(2 * counts[0]), np.empty(counts[0], np.int64)
+    spans = np.empty((counts[0], 2), np.int64)
+    levels = []
+    for order, count in enumerate(counts, 1):
+        level = Ngrams(np.empty((count, order), np.int32), *np.zeros((2, count), np.float32))
+        found, section = 0, _SECTION.match(data, at)
+        if section and int(section[1]) == order:
+            status, at, found = _read_section(
+                text, section.end(), slots, hashes, spans, level.words, level.prob, level.backoff
+            )
+            if status != _OK:
+                raise _error(path, data, at, _PROBLEMS[status].format(order=order, count=count))
+        if found != count:
+            raise _error(path, data, at, f"{found:,} {order}-grams, but the header promises {count:,}")
+        levels.append(level)
+    if data[at : at + 5].lower() != b"\\end\\":
+        raise _error(path, data, at, "expected \\end\\ after the sections that the header lists")
+    try:
+        return [data[first:last].decode() for first, last in spans.tolist()], levels
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def _contents(path: Path) -> Buffer:
+    try:
+        with open(path, "rb") as file:
+            magic = file.peek(2)[:2]
+            if magic == b"\x1f\x8b":
+                return gzip.GzipFile(fileobj=file).read()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if magic else b""
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise UserError(f"{path}: the gzip file is cut short or damaged; copy or download it again") from None
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; check the path") from None
+
+
+def _header(path: Path, data: Buffer) -> tuple[list[int], int]:
+    """The number of n-grams of each order, and where the first section starts."""
+    for magic, cause in _FOREIGN.items():
+        if data[:32].startswith(magic):  # type: ignore[arg-type]
+            raise UserError(f"{path}: {cause}")
+    header = _HEADER.search(data, 0, MAX_PREAMBLE)
+    if not header:
+        raise UserError(f"{path}: not an ARPA file (no \\data\\ and counts); make one with `asrkit lm train`")
+    numbers = [int(number) for number in re.findall(rb"\d+", header[1])]
+    orders, counts = numbers[::2], numbers[1::2]
+    if orders != list(range(1, len(orders) + 1)):
+        raise _error(path, data, header.start(), "the header must count orders 1, 2, 3... in turn")
+    if sum(counts) > MAX_NGRAMS or len(counts) > MAX_ORDER:
+        raise UserError(f"{path}: the limits are {MAX_NGRAMS:,} n-grams and order {MAX_ORDER}; prune it")
+    if sum(counts) > len(data):
+        raise UserError(f"{path}: the ARPA file is cut short; copy or download it again")
+    return counts, header.end()
+
+
+def _error(path: Path, data: Buffer, at: int, problem: str) -> UserError:
+    line = data[:at].count(b"\n") + 1
+    return UserError(f"{path}:{line}: {problem}; mend the ARPA file or build it again")
+
+
+@njit(cache=True, nogil=True)
+def _read_section(
+    text: np.ndarray,
+    at: int,
+    slots: np.ndarray,
+    hashes: np.ndarray,
+    spans: np.ndarray,
+    words: np.ndarray,
+    prob: np.ndarray,
+    backoff: np.ndarray,
+) -> tuple[int, int, int]:
+    """Read lines up to the next backslash line. Returns a status, where it stopped and the number of rows.
+
+    Words are known by a 64-bit hash, as in KenLM. The 1-grams fill `slots`, `hashes` and `spans`.
+    """
+    count, order = words.shape
+    row = field = 0
+    while True:
+        byte = text[np.uint64(at)]
+        if _is_space(byte):
+            if byte == 10 and field > 0:
+                if field <= order:
+                    return _MALFORMED, at, row
+                row, field = row + 1, 0
+            at += 1
+            continue
+        if field == 0 and byte == 92:
+            return _OK, at, row
+        if row == count:
+            return _SURPLUS, at, row
+        if 1 <= field <= order:
+            first, key = at, np.int64(0x4BF29CE484222325)
+            while not _is_space(text[np.uint64(at)]):
+                key = (key ^ text[np.uint64(at)]) * 0x100000001B3  # FNV-1a
+                at += 1
+            slot = find_slot(slots, hashes, key)
+            if order == 1:
+                if slots[slot] >= 0:
+                    return _REPEATED, at, row
+                slots[slot], hashes[row], spans[row, 0], spans[row, 1] = row, key, first, at
+            elif slots[slot] < 0:
+                return _UNLISTED, at, row
+            words[row, field - 1] = slots[slot]
+        else:
+            value, at = _read_number(text, at)
+            if field > order + 1 or not abs(value) < 1e30 or not _is_space(text[at]):
+                return _MALFORMED, at, row
+            if field == 0:
+                prob[row] = value
+            else:
+                backoff[row] = value
+        field += 1
+
+
+@njit(inline="always")
+def _is_space(byte: int) -> bool:
+    return byte <= 32 and (byte == 32 or byte == 9 or byte == 10 or byte == 13)
+
+
+_TENTHS = 10.0 ** -np.arange(64)
+
+
+@njit(cache=True, nogil=True)
+def _read_number(text: np.ndarray, at: int) -> tuple[float, int]:
+    """The decimal number at `at` (NaN if there is none) and where it ends. `-inf` reads as NEVER."""
+    sign = -1.0 if text[at] == 45 else 1.0
+    at += text[at] == 45 or text[at] == 43
+    if sign < 0 and text[at] | 32 == 105 and text[at + 1] | 32 == 110 and text[at + 2] | 32 == 102:
+        return NEVER, at + 3
+    value, first, point = 0.0, at, -1
+    while True:
+        byte = text[np.uint64(at)]
+        if 48 <= byte <= 57:
+            value = value * 10 + (byte - 48)
+        elif byte == 46 and point < 0:
+            point = at
+        else:
+            break
+        at += 1
+    decimals = at - point - 1 if point >= 0 else 0
+    if at - first == (point >= 0) or decimals >= len(_TENTHS):
+        return np.nan, at
+    value *= sign * _TENTHS[decimals]
+    if text[at] | 32 == 101:  # e or E
+        exponent, base = 0.0, 0.1 if text[at + 1] == 45 else 10.0
+        at += 1 + (text[at + 1] == 45 or text[at + 1] == 43)
+        while 48 <= text[at] <= 57:
+            exponent, at = exponent * 10 + (text[at] - 48), at + 1
+        value *= base**exponent
+    return value, at
