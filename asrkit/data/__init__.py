@@ -1,0 +1,1 @@
+"""Corpus readers, audio decoding and its cache, the update plan and augmentation."""
