@@ -1,0 +1,247 @@
+"""Every setting, as plain dataclasses that check themselves. `None` means "chosen from the data"."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from asrkit.errors import UserError
+from asrkit.scoring import ScoreConfig
+from asrkit.text import Normalizer, TokenizerConfig
+
+METHODS = ("ctc", "paraformer", "rescore", "attention")  # quickest first
+TINY = 1e-12  # The lower bound of a setting that must be positive.
+
+
+def check_range(section: str, settings: object, names: str, low: float, high: float = 1e15) -> None:
+    """Refuse any of the space-separated settings that is set and outside [low, high], NaN included."""
+    for name in names.split():
+        value = getattr(settings, name)
+        if value is not None and not low <= value <= high:
+            floor = "above 0" if low == TINY else f"at least {low:g}"
+            ceiling = f" and at most {high:g}" if high < 1e15 else ""
+            raise UserError(f"{section}.{name}={value}: must be a number {floor}{ceiling}".lstrip("."))
+
+
+def check_choice(key: str, value: object, choices: Collection[object]) -> None:
+    if value is not None and value not in choices:
+        raise UserError(f"{key}={value}: choose one of {', '.join(map(str, choices))}")
+
+
+def check_weights(key: str, weights: Collection[float]) -> None:
+    if not all(0 <= weight < math.inf for weight in weights):
+        raise UserError(f"{key}: weights must be finite and not negative")
+
+
+@dataclass
+class DataConfig:
+    root: str | None = None
+    download: str | None = None  # the URL of AN4's archive, used when no data is given
+    train: list[str] = field(default_factory=list)
+    dev: list[str] = field(default_factory=list)
+    test: list[str] = field(default_factory=list)
+    max_seconds: float = 300.0
+
+    def __post_init__(self) -> None:
+        check_range("data", self, "max_seconds", TINY)
+
+
+@dataclass
+class ModelConfig:
+    dim: int | None = None
+    layers: int | None = None
+    heads: int | None = None
+    ffn: int | None = None
+    kernel: int | None = None
+    stem: int | None = None
+    decoder_layers: int | None = None
+    subsampling: int | None = None
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_range("model", self, "dim ffn stem", 4, 16384)
+        check_range("model", self, "layers heads kernel decoder_layers", 1, 256)
+        check_range("model", self, "dropout", 0, 0.9)
+        check_choice("model.subsampling", self.subsampling, (4, 8))
+        if self.kernel and self.kernel % 2 == 0:
+            raise UserError(f"model.kernel={self.kernel}: must be odd")
+        if self.dim and self.heads and self.dim % (2 * self.heads):
+            raise UserError(f"model.dim={self.dim}: must be a multiple of twice model.heads ({self.heads})")
+
+
+@dataclass
+class AugmentConfig:
+    speed: float = 0.0
+    warp: float = 0.0
+    gain_db: float = 0.0
+    freq_masks: int = 0
+    freq_width: int = 15
+    time_masks: float = 0.0  # a second
+    time_width: int = 15
+    ramp: float = 0.2
+    noise: str | None = None
+    noise_prob: float = 0.5
+    snr_db: list[float] = field(default_factory=lambda: [5.0, 20.0])
+    reverb: str | None = None
+    reverb_prob: float = 0.3
+
+    def __post_init__(self) -> None:
+        check_range("augment", self, "speed warp", 0, 0.5)
+        check_range("augment", self, "gain_db freq_masks freq_width time_masks time_width", 0, 80)
+        check_range("augment", self, "ramp noise_prob reverb_prob", 0, 1)
+        if len(self.snr_db) != 2 or not -100 <= self.snr_db[0] <= self.snr_db[1] <= 100:
+            raise UserError(f"augment.snr_db={self.snr_db}: give [lowest,highest] in decibels")
+
+
+@dataclass
+class SamplingConfig:
+    corpus_weights: list[float] = field(default_factory=list)
+    class_weights: dict[Any, float] = field(default_factory=dict)
+    makeup: dict[Any, int] = field(default_factory=dict)
+    per_class: int | None = None
+    group: int = 8
+    temperature: float = 1.0
+    weight_field: str | None = None
+    field: str | None = None  # Last, since it hides `dataclasses.field`.
+
+    def __post_init__(self) -> None:
+        check_range("sampling", self, "temperature", TINY, math.inf)
+        check_range("sampling", self, "per_class group", 1, 10_000)
+        check_weights("sampling.corpus_weights", self.corpus_weights)
+        check_weights("sampling.class_weights", self.class_weights.values())
+        if not all(1 <= count <= 10_000 for count in self.makeup.values()):
+            raise UserError("sampling.makeup: give each class a number of utterances from 1 to 10000")
+        if (self.class_weights or self.makeup or self.per_class) and not self.field:
+            raise UserError("sampling by class needs sampling.field, the manifest field that holds the class")
+        if self.makeup and (self.per_class or self.class_weights or self.temperature != 1):
+            raise UserError("sampling.makeup fixes each class's share; drop per_class, class_weights, temperature")
+        if self.per_class and self.group % self.per_class:
+            raise UserError(f"sampling.group={self.group}: must be a multiple of sampling.per_class")
+
+
+@dataclass
+class GroupConfig:
+    modules: list[str] = field(default_factory=list)  # Empty: the module named like the group.
+    lr_scale: float = 1.0
+    weight_decay: float | None = None
+    freeze: float = 0.0  # the fraction of the run
+
+
+@dataclass
+class OptimConfig:
+    name: str = "muon"
+    lr: float = 3e-3
+    weight_decay: float = 0.05
+    clip: float = 5.0
+    warmup: float = 0.05
+    decay: float = 0.6
+    shape: str = "linear"
+    groups: dict[str, GroupConfig] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("optim.name", self.name, ("muon", "adamw"))
+        check_choice("optim.shape", self.shape, ("linear", "cosine"))
+        check_range("optim", self, "lr weight_decay clip", 0)
+        check_range("optim", self, "warmup decay", 0, 1)
+        for name, group in self.groups.items():
+            check_range(f"optim.groups.{name}", group, "lr_scale weight_decay", 0)
+            check_range(f"optim.groups.{name}", group, "freeze", 0, 1)
+
+
+@dataclass
+class TrainConfig:
+    epochs: int | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    batch_seconds: float | None = None
+    accumulate: int = 1
+    average: float = 0.05
+    validations: int = 10
+    log_every: int = 20
+    diagnose_every: int = 200
+    precision: str | None = None
+
+    def __post_init__(self) -> None:
+        check_range("train", self, "epochs steps accumulate validations log_every", 1)
+        check_range("train", self, "minutes batch_seconds", TINY)
+        check_range("train", self, "average", 0, 1)
+        check_range("train", self, "diagnose_every", 0)
+        check_choice("train.precision", self.precision, ("fp32", "bf16", "fp16"))
+        if sum(budget is not None for budget in (self.epochs, self.steps, self.minutes)) > 1:
+            raise UserError("give only one of train.epochs, train.steps and train.minutes")
+
+
+@dataclass
+class LmConfig:
+    order: int = 4
+    prune: list[int] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_range("lm", self, "order", 1, 6)
+
+
+OWN_LM = "model"  # The value of `decode.lm` that stands for the LM in the model folder.
+
+
+@dataclass
+class DecodeConfig:
+    """Here `None` means "as tuned", except that `lm=None` switches the LM off."""
+
+    method: str | None = None
+    beam: int | None = None
+    lm: str | None = OWN_LM
+    lm_weight: float | None = None
+    bonus: float | None = None
+    ctc_weight: float | None = None
+    hotwords: str | None = None
+    hotword_weight: float = 1.5
+    nbest: int = 1
+    batch_seconds: float = 200.0
+
+    def __post_init__(self) -> None:
+        check_choice("decode.method", self.method, METHODS)
+        check_range("decode", self, "beam nbest", 1, 1000)
+        check_range("decode", self, "lm_weight hotword_weight", 0, 100)
+        check_range("decode", self, "bonus", -100, 100)
+        check_range("decode", self, "ctc_weight", 0, 1)
+        check_range("decode", self, "batch_seconds", TINY)
+
+
+@dataclass
+class InferenceConfig:
+    """The keys of `evaluate`, `transcribe` and `tune`."""
+
+    device: str | None = None
+    decode: DecodeConfig = field(default_factory=DecodeConfig)
+    score: ScoreConfig = field(default_factory=ScoreConfig)
+
+
+@dataclass
+class ScoringConfig:
+    """The keys of `score`."""
+
+    score: ScoreConfig = field(default_factory=ScoreConfig)
+    text: Normalizer = field(default_factory=Normalizer)
+
+
+@dataclass
+class Config(InferenceConfig):
+    """The keys of `train`."""
+
+    run_dir: str | None = None
+    seed: int = 0
+    init: str | None = None
+    data: DataConfig = field(default_factory=DataConfig)
+    text: Normalizer = field(default_factory=Normalizer)
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    objective: dict[str, Any] = field(default_factory=dict)  # Each term checks its own options.
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    lm: LmConfig = field(default_factory=LmConfig)
+
+    def __post_init__(self) -> None:
+        check_range("", self, "seed", 0, 2**32 - 1)

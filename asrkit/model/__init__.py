@@ -1,0 +1,1 @@
+"""Features, the Conformer, its heads and the model folder."""

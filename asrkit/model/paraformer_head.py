@@ -1,0 +1,94 @@
+"""The Paraformer head: integrate-and-fire makes one embedding a token, and one pass decodes them all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from asrkit.model.decoder import Decoder
+from asrkit.model.layers import DepthwiseConv, precise
+from asrkit.model.layout import Layout, Packed
+from asrkit.model.linear import Linear
+from asrkit.model.spec import Shape
+from asrkit.text import BLANK
+
+TAIL = 0.45
+
+
+def integrate(frames: Packed, weights: Tensor, tokens: Layout) -> Tensor:
+    """Continuous integrate-and-fire, without a loop and in linear memory.
+
+    Lay an utterance's weights, [utterances, longest], end to end on a line. Token j owns the stretch from j
+    to j + 1, and takes each frame in proportion to their overlap. Sorting the frames' ends together with
+    the tokens' cuts the line into pieces that each lie in one frame and one token.
+    """
+    layout = frames.layout
+    whole = torch.arange(1, tokens.longest + 1, device=weights.device).expand(len(layout), -1)
+    ends, origin = torch.cat([weights.cumsum(1), whole.to(weights.dtype)], dim=1).sort(dim=1, stable=True)
+    widths = ends - F.pad(ends[:, :-1], (1, 0))
+    ends_token = (origin >= layout.longest).long()
+    token = ends_token.cumsum(1) - ends_token
+    frame = torch.arange(origin.shape[1], device=weights.device) - token
+    frame_counts, token_counts = layout.put(layout.lengths)[:, None], layout.put(tokens.lengths)[:, None]
+    real = (frame < frame_counts) & (token < token_counts)
+    source = (frame + frame_counts.cumsum(0) - frame_counts)[real]
+    target = (token + token_counts.cumsum(0) - token_counts)[real]
+    pieces = precise(frames.values).index_select(0, source) * widths[real][:, None]
+    return pieces.new_zeros(tokens.total, pieces.shape[1]).index_add(0, target, pieces)
+
+
+class Predictor(nn.Module):
+    """How much of a token each frame holds."""
+
+    def __init__(self, dim: int):
+        super().__init__()
+        self.depthwise = DepthwiseConv(dim, 3)
+        self.mix = Linear(dim, dim)
+        self.out = Linear(dim, 1)
+        nn.init.constant_(self.out.bias, -1.0)
+
+    def forward(self, frames: Packed) -> Tensor:
+        """[utterances, longest], zero in the padding."""
+        hidden = F.silu(self.mix(frames.values + self.depthwise(frames.values, frames.layout)))
+        with torch.autocast(hidden.device.type, enabled=False):
+            return frames.layout.pad(self.out(precise(hidden)).squeeze(1).sigmoid())
+
+
+class ParaformerHead(Decoder):
+    def __init__(self, shape: Shape, vocabulary: int):
+        super().__init__(shape, vocabulary)
+        self.predictor = Predictor(shape.dim)
+
+    def _fire(self, frames: Packed, weights: Tensor, tokens: Layout) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        clock = frames.layout.unpad(weights.cumsum(1) - weights / 2).detach()
+        return integrate(frames, weights, tokens), self.memory(Packed(frames.values, frames.layout, clock))
+
+    def forward(
+        self, frames: Packed, weights: Tensor, targets: Packed, glance: float, draws: Sequence[np.ndarray]
+    ) -> Tensor:
+        """Log-probabilities at the targets' positions. `draws` holds one random number for each target."""
+        tokens = targets.layout
+        scale = tokens.put(tokens.lengths) / weights.sum(1).clamp(min=1e-4)
+        embeddings, memory = self._fire(frames, weights * scale[:, None], tokens)
+        if glance:
+            with torch.no_grad():
+                guess = self.run(Packed(embeddings, tokens), memory, frames.layout, False, tokens).max(-1)
+            errors = tokens.sum((guess.indices != targets.values).long())
+            ranks = tokens.put(np.concatenate([draw.argsort().argsort() for draw in draws]))
+            shown = ranks < (glance * errors.double() + 1e-9).floor()[tokens.rows]
+            embeddings = torch.where(shown[:, None], self.embed(targets.values), embeddings)
+        return self.run(Packed(embeddings, tokens), memory, frames.layout, False, tokens)
+
+    def infer(self, frames: Packed) -> Packed:
+        """Log-probabilities at as many positions as the predictor counts."""
+        weights = self.predictor(frames)
+        tokens = Layout((weights.sum(1) + TAIL).floor().long().cpu(), frames.layout.device)
+        embeddings, memory = self._fire(frames, weights, tokens)
+        return Packed(self.run(Packed(embeddings, tokens), memory, frames.layout, False, tokens), tokens)
+
+
+def paraformer_greedy(log_probs: Packed) -> list[list[int]]:
+    best = log_probs.values[:, BLANK + 1 :].max(-1).indices + BLANK + 1
+    return [tokens.tolist() for tokens in log_probs.layout.split(best)]

@@ -1,0 +1,37 @@
+"""The plain data that describes a network. A model folder stores it as JSON."""
+
+from dataclasses import dataclass, field
+
+SEQUENCE_HEADS = ("ctc", "attention", "paraformer")
+
+
+@dataclass(frozen=True)
+class Shape:
+    dim: int
+    layers: int
+    heads: int
+    ffn: int
+    kernel: int
+    stem: int  # channels
+    decoder_layers: int
+    subsampling: int
+    dropout: float
+
+
+@dataclass(frozen=True)
+class TagSpec:
+    classes: list[str]
+    pooling: str  # mean or attentive
+    classifier: str  # softmax, multilabel, cosine or one_class
+    positive: str | None = None  # the compact class of a one-class head
+    scale: float = 1.0  # turns cosines into logits
+    threshold: float = 0.0  # the cosine above which a one-class head names the compact class
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    shape: Shape
+    vocabulary: int
+    heads: list[str]
+    tags: dict[str, TagSpec] = field(default_factory=dict)
+    longest_seconds: float = 30.0  # of the training utterances

@@ -1,0 +1,47 @@
+"""A head that pools an utterance's frames and predicts one manifest field."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from asrkit.model.layers import precise
+from asrkit.model.layout import Packed
+from asrkit.model.spec import TagSpec
+
+
+class TagHead(nn.Module):
+    def __init__(self, dim: int, spec: TagSpec):
+        super().__init__()
+        self.spec = spec
+        self.focus = None
+        if spec.pooling == "attentive":
+            self.focus = nn.Sequential(nn.Linear(dim, dim // 2), nn.Tanh(), nn.Linear(dim // 2, 1, bias=False))
+        self.project = nn.Linear(dim, dim)
+        self.angular = spec.classifier in ("cosine", "one_class")
+        self.out = nn.Linear(dim, 1 if spec.classifier == "one_class" else len(spec.classes), not self.angular)
+
+    def embed(self, frames: Packed) -> Tensor:
+        """[utterances, dim], in fp32 like all that follows."""
+        layout, x = frames.layout, precise(frames.values)
+        with torch.autocast(x.device.type, enabled=False):
+            if self.focus is None:
+                return self.project(layout.sum(x) / layout.put(layout.lengths.clamp(min=1))[:, None])
+            focus = layout.pad(self.focus(x)).masked_fill(~layout.key_mask[:, 0, 0, :, None], -torch.inf)
+            return self.project(layout.sum(x * layout.unpad(focus.softmax(1))))
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """Logits or, for an angular classifier, the cosine to each prototype."""
+        with torch.autocast(embeddings.device.type, enabled=False):
+            if self.angular:
+                return F.normalize(embeddings) @ F.normalize(self.out.weight).T
+            return self.out(F.silu(embeddings))
+
+    def probabilities(self, frames: Packed) -> Tensor:
+        """[utterances, classes], in float64 so that confident scores still rank."""
+        spec, scores = self.spec, self(self.embed(frames)).double()
+        if spec.classifier == "multilabel":
+            return scores.sigmoid()
+        if spec.classifier == "one_class":  # The compact class against the rest.
+            compact = scores.new_tensor([name == spec.positive for name in spec.classes])
+            scores = (scores - spec.threshold) * compact
+        return (scores * spec.scale).softmax(1)
