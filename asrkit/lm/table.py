@@ -25,14 +25,15 @@ class Table(NamedTuple):
     end: int  # the word that ends a sentence
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+# Without `_nrt=False` numba counts references to `cells` atomically at each call, which costs more than the
+# look-up itself. It is safe because these functions allocate nothing.
+@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
 def step(table: Table, state: int, word: int) -> tuple[float, int]:
     """The score of `word` in `state`, back-off included, and the state that follows.
 
     A word that has no arc even in state 0 collects the back-off scores and leads to state 0.
     """
-    # Unsigned indices spare numba's test for negative ones. Nothing here raises or keeps a slice, so once
-    # this is inlined numba drops all reference counting.
+    # Unsigned indices spare numba's test for negative ones.
     cells, at, score = table.cells, np.int64(state), 0.0
     while at != 0:
         slots = np.int64(cells[np.uint64(at + 2)])
@@ -54,7 +55,7 @@ def step(table: Table, state: int, word: int) -> tuple[float, int]:
     return score, at  # type: ignore[return-value]
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
 def finish(table: Table, state: int) -> float:
     """The score of ending the sentence in `state`."""
     return step(table, state, table.end)[0]
