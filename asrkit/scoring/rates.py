@@ -16,7 +16,7 @@ def count_errors(ref: Sequence[str], hyp: Sequence[str]) -> Counts:
     """The edits of a cheapest alignment. Ties are broken as in jiwer, which makes the same call."""
     if ref == hyp:
         return len(ref), 0, 0, 0
-    kinds = [kind for kind, _, _ in Levenshtein.editops(ref, hyp).as_list()]
+    kinds = [edit[0] for edit in Levenshtein.editops(ref, hyp).as_list()]
     return len(ref), kinds.count("replace"), kinds.count("delete"), kinds.count("insert")
 
 

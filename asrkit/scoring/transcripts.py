@@ -12,6 +12,7 @@ from asrkit.files import read_lines
 Row = tuple[str, str, str]  # place in the file, id, text
 
 _HEADER = re.compile(r"(id|key|utt|utt_?id)\s+(text|transcript|transcription|sentence|ref|hyp)", re.I)
+_NOT_IN_ID = re.compile('[,;"`，]')  # signs of CSV, of Markdown, or of lines without ids
 _TRN_ID = re.compile(r"\(\S*[\d_]\S*\)\s*$")
 
 
@@ -62,7 +63,7 @@ def _json_rows(path: Path) -> Iterator[Row]:
 
 
 def _kaldi_rows(path: Path) -> Iterator[Row]:
-    first = True
+    first = None
     for number, line in read_lines(path):
         place, line = f"{path}:{number}", line.lstrip("\ufeff").strip()  # joined files repeat their BOM
         if not line or line.startswith("#"):
@@ -70,8 +71,12 @@ def _kaldi_rows(path: Path) -> Iterator[Row]:
         name, text = (*line.split(maxsplit=1), "")[:2]
         if "\t" in text:
             raise UserError(f"{place}: more than two columns; keep the id, one tab and the text")
+        if mark := _NOT_IN_ID.search(name):
+            raise UserError(f"{place}: {mark[0]} in the id; write a bare id, a space or tab, and the text")
+        if first and "\t" in line and "\t" not in first and " " in first:
+            raise UserError(f"{place}: a tab, but the first line has none; remove any title, or use tabs")
         if not _HEADER.fullmatch(line):
             yield place, name, text
-        elif not first:  # what came before may be a title or transcripts
+        elif first:  # what came before may be a title or transcripts
             raise UserError(f"{place}: a header below the first line; remove it, and any title above it")
-        first = False
+        first = first or line

@@ -56,7 +56,9 @@ class Normalizer:
         text = " ".join(text.split())
         if text.isascii() or not _HAS_CJK(text):
             return text
-        text = _IDLE_SPACE.sub("", text)
+        text, closed = _IDLE_SPACE.subn("", text)
+        if closed:  # marks and punctuation have new neighbours
+            return self._words(unicodedata.normalize("NFC", text))
         return _SCRIPT_CHANGE.sub(r"\g<0> ", text) if _HAS_LATIN(text) else text
 
 

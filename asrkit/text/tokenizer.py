@@ -51,7 +51,7 @@ class Tokenizer:
         """Normalised text as characters or pieces, whether or not they are tokens."""
         if not self.piece_model:
             return characters(text.replace(" ", SPACE))
-        units = []
+        units: list[str] = []
         for index, part in enumerate(TAG.split(text)):
             units += [SPACE, part] if index % 2 else self._cutter.encode(part, out_type=str)
         return units
