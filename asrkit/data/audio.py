@@ -112,7 +112,8 @@ def _libsndfile(path: str | os.PathLike[str], channel: int | None) -> Recording 
                     yield block
 
             samples = _convert(blocks(), file.samplerate, file.channels, channel)
-            short = len(samples) / SAMPLE_RATE < file.frames / file.samplerate - END_SLACK
+            declared = _sphere_length(path) if file.format == "NIST" else file.frames
+            short = len(samples) / SAMPLE_RATE < declared / file.samplerate - END_SLACK
             return Recording(samples, short or _cut_short(file.extra_info))
     except soundfile.SoundFileError:
         return None
@@ -123,6 +124,13 @@ def _cut_short(log: str) -> bool:
     sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", log)
     # Programs that write to a pipe declare about 2 or 4 GB, meaning "unknown".
     return "lacks an end-of-stream" in log or bool(sizes and int(sizes[2]) < int(sizes[1]) < 0x7FFF0000)
+
+
+def _sphere_length(path: str | os.PathLike[str]) -> int:
+    """The sample count in a SPHERE header, which libsndfile ignores."""
+    with open(path, "rb") as file:
+        count = re.search(rb"sample_count -i (\d{1,12})", file.read(1024))
+    return int(count[1]) if count else 0
 
 
 def _ffmpeg(file: BinaryIO, channel: int | None) -> Recording:

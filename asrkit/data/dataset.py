@@ -48,7 +48,7 @@ class Dataset:
         return cache.read(self._shards[shard], offset, length, step)
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Dataset":
-        """These utterances (indices or a mask), in this order and numbered from 0. No text or audio is copied."""
+        """These utterances (indices or a mask), numbered from 0. No text or audio is copied."""
         kept = np.arange(len(self))[np.asarray(indices)] if len(indices) else np.zeros(0, np.int64)
         troubled = np.flatnonzero(np.isin(kept, list(self.problems))).tolist()
         problems = {index: self.problems[kept[index]] for index in troubled}

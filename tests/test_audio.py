@@ -1,0 +1,162 @@
+"""Decoding, against signals whose samples at 16 kHz are known in closed form."""
+
+import struct
+import subprocess
+import sys
+
+import av
+import numpy as np
+import pytest
+import soundfile
+
+from asrkit.data import audio
+from asrkit.data.audio import audio_files, conform, decode, load_audio
+from asrkit.errors import UserError
+
+
+def chirp(rate=16000, seconds=2):
+    time = np.arange(round(rate * seconds)) / rate
+    return 0.5 * np.sin(2 * np.pi * (200 + 800 / seconds * time) * time)
+
+
+def assert_near(samples, expected, tolerance):
+    assert samples.dtype == np.float32 and samples.shape == expected.shape
+    assert np.std((samples - expected)[200:-200]) < tolerance
+
+
+def encode(path, samples, codec, rate=44100, **options):
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples.astype(np.float32)[None], "flt", "mono")
+        frame.rate, frame.pts = rate, 0
+        container.mux(stream.encode(frame) + stream.encode(None))
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 22050, 44100, 44101, 48000])
+def test_stereo_with_speech_on_the_right_at_any_rate(tmp_path, rate):
+    soundfile.write(path := tmp_path / "a.wav", np.stack([0 * chirp(rate), chirp(rate)], 1), rate)
+    assert_near(load_audio(path), chirp() / 2, 1e-3)
+    assert_near(load_audio(path, channel=1), chirp(), 1e-3)
+    assert not load_audio(path, channel=0).any()
+    with pytest.raises(UserError, match=r"a\.wav: no channel 2"):
+        load_audio(path, channel=2)
+
+
+def test_resampling_does_not_alias():
+    tone = np.sin(2 * np.pi * 8500 * np.arange(48000) / 48000)
+    assert np.abs(conform(tone, 48000)[500:-500]).max() < 1e-3
+
+
+def test_channels_in_anti_phase_do_not_cancel():
+    assert_near(conform(np.stack([-0.9 * chirp(), chirp()]), 16000), chirp(), 1e-6)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "opus"])
+def test_decoding_in_blocks_leaves_no_seams(tmp_path, monkeypatch, suffix):
+    kind = {"format": "OGG", "subtype": "OPUS"} if suffix == "opus" else {}
+    soundfile.write(path := tmp_path / f"a.{suffix}", chirp(48000), 48000, **kind)
+    whole = load_audio(path)
+    monkeypatch.setattr(audio, "BLOCK", 5001)
+    np.testing.assert_allclose(load_audio(path), whole, atol=1e-5)
+    assert_near(whole, chirp(), 0.03)
+
+
+def test_float_wav_is_scaled_not_clipped_and_nan_is_refused(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", chirp(), 16000, "FLOAT")
+    assert_near(load_audio(path), chirp(), 1e-7)
+    soundfile.write(path, 30000 * chirp(), 16000, "FLOAT")
+    assert_near(load_audio(path), 2 * chirp(), 1e-5)
+    for rate in (16000, 44100):
+        soundfile.write(path, np.insert(chirp(), 999, np.nan), rate, "FLOAT")
+        with pytest.raises(UserError, match="NaN"):
+            load_audio(path)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "aiff", "nist", "flac", "mp3", "ogg", "m4a"])
+def test_a_truncated_file_keeps_what_decodes_and_is_named(tmp_path, caplog, suffix):
+    path = tmp_path / f"a.{suffix}"
+    if suffix == "m4a":
+        encode(path, chirp(44100, 8), "aac", movflags="faststart")
+    else:
+        soundfile.write(path, chirp(44100, 8), 44100)
+    whole = load_audio(path)
+    assert not caplog.text
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    part = load_audio(path)
+    assert 0.3 < len(part) / len(whole) < 0.8
+    assert_near(part, whole[: len(part)], 0.01)
+    assert f"a.{suffix}: truncated" in caplog.text
+
+
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFFFFF, 0])
+def test_a_wav_written_to_a_pipe_is_whole(tmp_path, size):
+    soundfile.write(path := tmp_path / "a.wav", chirp(), 16000)
+    data = bytearray(path.read_bytes())
+    data[4:8] = data[40:44] = struct.pack("<I", size)
+    path.write_bytes(data)
+    assert_near(load_audio(path), chirp(), 1e-4)
+    assert not decode(path).damaged
+
+
+@pytest.mark.parametrize("loud_first", [True, False])
+def test_an_mp3_with_no_length_header_is_whole(tmp_path, loud_first):
+    """Its length can only be guessed from the bit rate at its start."""
+    halves = [np.random.default_rng(0).uniform(-0.5, 0.5, 88200), np.zeros(88200)]
+    soundfile.write(path := tmp_path / "a.mp3", np.concatenate(halves[:: 1 if loud_first else -1]), 44100)
+    path.write_bytes(path.read_bytes().replace(b"Xing", bytes(4)))
+    recording = decode(path)
+    assert 4 <= len(recording.samples) / 16000 < 4.1 and not recording.damaged
+
+
+def test_m4a_from_a_phone(tmp_path):
+    encode(path := tmp_path / "录音 1.m4a", chirp(44100), "aac")
+    samples = load_audio(path)
+    assert len(samples) < 32500
+    assert_near(samples[:32000], chirp(), 0.03)
+
+
+def test_a_playlist_is_not_followed(tmp_path):
+    soundfile.write(tmp_path / "a.wav", chirp(), 16000)
+    (path := tmp_path / "b.m4a").write_text("ffconcat version 1.0\nfile a.wav\n")
+    with pytest.raises(UserError, match="not audio"):
+        load_audio(path)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.mp3", "a.flac", "a.m4a", "a.raw"])
+@pytest.mark.parametrize("content", [None, b"", b"RIFF", b"<html>not found</html>" * 99])
+def test_what_is_not_audio_is_named(tmp_path, name, content):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=name):
+        load_audio(tmp_path / name)
+
+
+def test_segments(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", chirp(48000), 48000)
+    assert_near(load_audio(path, 0.5, 1.25), chirp()[8000:20000], 1e-3)
+    assert_near(load_audio(path, start=1.5), chirp()[24000:], 1e-3)
+    for start, end in [(3, None), (1, 0.5), (-1, 1)]:
+        with pytest.raises(UserError, match=r"not within its 2\.00 s"):
+            load_audio(path, start, end)
+
+
+def test_arrays():
+    stereo = np.stack([chirp(), chirp()])
+    for samples in (chirp(), stereo, stereo.T, (chirp() * 2**15).astype("i2"), (stereo * 2**31).astype("i4")):
+        assert_near(conform(samples, 16000), chirp(), 1e-4)
+    assert conform(np.zeros(0), 8000).shape == conform(np.zeros((0, 2)), 16000).shape == (0,)
+    for samples, rate in [(chirp(), 16), (stereo[None], 16000), (np.arange(9), 16000), (np.eye(80), 16000)]:
+        with pytest.raises(UserError):
+            conform(samples, rate)
+
+
+def test_audio_files(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("z.WAV", "sub/a.m4a", "._z.wav", "README.txt"):
+        (tmp_path / name).touch()
+    assert audio_files(tmp_path) == [tmp_path / "sub/a.m4a", tmp_path / "z.WAV"]
+
+
+def test_reading_data_does_not_import_torch():
+    code = "import sys, asrkit.data.split; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
