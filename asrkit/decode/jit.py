@@ -1,0 +1,24 @@
+"""How the searches are compiled."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from numba import njit
+
+# Reference counting would cost more than the work of these small functions, none of which allocates.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+inner: Any = njit(forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})
+
+_CALLEES = ("beam.py", "ctc_prefix.py", "scorer.py", "../lm/table.py")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile an entry point, cached on disk. It may not allocate: its caller passes the work arrays.
+
+    numba notices edits only to a function's own file, so its callees' checksum goes into the cache's name.
+    """
+    checksum = crc32(b"".join((Path(__file__).parent / name).read_bytes() for name in _CALLEES))
+    function.__qualname__ += f"_{checksum:08x}"
+    return njit(cache=True, nogil=True, **_OPTIONS)(function)

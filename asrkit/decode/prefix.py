@@ -1,0 +1,281 @@
+"""Beam search over rows of log-probabilities: CTC's frames, or Paraformer's positions."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrkit.decode.beam import (
+    NOT_A_NUMBER,
+    Pruning,
+    admit,
+    as_rows,
+    check_beam,
+    cutoff,
+    row_starts,
+    shortlist,
+)
+from asrkit.decode.fusion import Fusion
+from asrkit.decode.hypothesis import Hypothesis
+from asrkit.decode.jit import inner, kernel
+from asrkit.decode.scorer import END, STATE, Scorer, advance, begin
+from asrkit.errors import UserError
+
+_ROWS_PER_THREAD = 2000  # fewer are searched sooner than a thread starts
+
+PREFIX = np.dtype(
+    [
+        ("acoustic", "f8"),  # the log-probability of all its alignments so far,
+        ("blank", "f8"),  # and the share of that probability which ends in a blank
+        ("old_acoustic", "f8"),  # the same two, a row earlier
+        ("old_blank", "f8"),
+        ("key", "i8"),  # a hash of its tokens, which finds it again even after it was pruned and regrown
+        ("parent_key", "i8"),
+        ("token", "i4"),
+        ("trail", "i4"),  # its entry in the trail, or its parent's until the row is done
+        ("new", "i4"),
+        ("kept", "i4"),
+    ]
+)
+
+
+class _Work(NamedTuple):
+    """One thread's arrays. A prefix owns a slot of `prefixes` and `states` for as long as it lives."""
+
+    prefixes: np.ndarray
+    states: np.ndarray
+    free: np.ndarray  # a stack of slots
+    live: np.ndarray  # the slots in the beam, best first
+    ranking: np.ndarray  # the next beam, and its scores
+    scores: np.ndarray
+    tokens: np.ndarray  # a row's shortlist, and its log-probabilities
+    log_probs: np.ndarray
+    trail: np.ndarray  # (parent's entry, token) of each prefix that ever was in the beam
+
+
+class _Results(NamedTuple):
+    counts: np.ndarray  # hypotheses for each utterance; 0 if its rows were not numbers
+    parts: np.ndarray  # [utterance, rank]: length, score, acoustic, lm, hotwords
+    tokens: np.ndarray  # [rank, row], starting at the utterance's first row
+
+
+def prefix_search(
+    log_probs: Tensor, lengths: Tensor, fusion: Fusion, beam: int, nbest: int, pruning: Pruning, ctc: bool
+) -> list[list[Hypothesis]]:
+    """With `ctc`, token 0 is the blank and repeats collapse; without, each row emits one other token."""
+    check_beam(beam, nbest)
+    rows = as_rows(log_probs)
+    fusion.check_width(rows.shape[1])
+    starts, nbest = row_starts(lengths, len(rows)), min(nbest, beam)
+    count = len(starts) - 1
+    results = _Results(
+        np.zeros(count, np.int64), np.empty((count, nbest, 5)), np.empty((nbest, len(rows)), np.int32)
+    )
+    threads = max(1, min(torch.get_num_threads(), count, len(rows) // _ROWS_PER_THREAD))
+    margins = (float(pruning.token_margin), float(pruning.beam_margin), math.log(pruning.blank))
+
+    def search(thread: int) -> None:
+        share = np.arange(thread, count, threads)
+        longest = (starts[share + 1] - starts[share]).max(initial=0)
+        work = _allocate(beam, min(pruning.tokens, rows.shape[1]), longest)
+        _search(rows, starts, share, fusion.scorer, ctc, margins, work, results)
+
+    if threads == 1:
+        search(0)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(search, range(threads)))
+    if not results.counts.all():
+        raise UserError(NOT_A_NUMBER)
+    return _hypotheses(results, starts, ctc)
+
+
+def _allocate(beam: int, tokens: int, rows: int) -> _Work:
+    slots = 2 * beam + 1  # this beam, the next, and a candidate
+    return _Work(
+        np.zeros(slots, PREFIX),
+        np.empty(slots, STATE),
+        np.empty(slots, np.int64),
+        np.empty(beam, np.int64),
+        np.empty(beam + 1, np.int64),
+        np.empty(beam + 1),
+        np.empty(tokens + 1, np.int64),
+        np.empty(tokens + 1),
+        np.empty((beam * rows + 1, 2), np.int32),
+    )
+
+
+def _hypotheses(results: _Results, starts: np.ndarray, ctc: bool) -> list[list[Hypothesis]]:
+    lists = []
+    for count, parts, start in zip(
+        results.counts.tolist(), results.parts.tolist(), starts.tolist(), strict=False
+    ):
+        found = []
+        for rank in range(count):
+            length, score, acoustic, lm, hotwords = parts[rank]
+            tokens = tuple(results.tokens[rank, start : start + int(length)].tolist())
+            by_ctc, by_paraformer = (acoustic, 0.0) if ctc else (0.0, acoustic)
+            found.append(Hypothesis(tokens, score, by_ctc, 0.0, by_paraformer, lm, hotwords))
+        lists.append(found)
+    return lists
+
+
+@kernel
+def _search(
+    rows: Any,
+    starts: Any,
+    share: Any,
+    scorer: Scorer,
+    ctc: bool,
+    margins: Any,
+    work: _Work,
+    results: _Results,
+) -> None:
+    token_margin, beam_margin, sure_blank = margins
+    for utterance in share:
+        size, entries, skipped = _restart(scorer, work), 1, 0.0
+        after_blank = False
+        for t in range(starts[utterance], starts[utterance + 1]):
+            blank = np.float64(rows[t, 0])
+            if ctc and sure_blank < blank < np.inf:  # the same for every prefix, so it can wait
+                skipped, after_blank = skipped + blank, True
+                continue
+            count = shortlist(rows[t], blank if ctc else -np.inf, token_margin, work.tokens, work.log_probs)
+            if count < 0 or not blank < np.inf:
+                size = 0
+                break
+            _age(work, size, after_blank)
+            kept = _stay(rows[t], work, size) if ctc else 0
+            kept = _extend(scorer, work, size, kept, count, beam_margin, ctc)
+            size, entries = _commit(work, kept, entries, beam_margin)
+            after_blank = False
+        _report(scorer, work, size, skipped, results, utterance, starts[utterance])
+
+
+@inner
+def _restart(scorer: Scorer, work: _Work) -> int:
+    """A beam that holds the empty prefix."""
+    empty = work.prefixes[0]
+    empty.acoustic, empty.blank, empty.key, empty.parent_key = 0.0, 1.0, 1, 0
+    empty.token, empty.trail, empty.new = 0, 0, 0
+    begin(scorer, work.states[0])
+    work.ranking[0], work.scores[0] = 0, 0.0
+    return _commit(work, np.int64(1), np.int64(1), 0.0)[0]
+
+
+@inner
+def _age(work: _Work, size: int, after_blank: bool) -> None:
+    for slot in work.live[:size]:
+        prefix = work.prefixes[slot]
+        prefix.old_acoustic, prefix.old_blank = prefix.acoustic, 1.0 if after_blank else prefix.blank
+
+
+@inner
+def _stay(row: Any, work: _Work, size: int) -> int:
+    """Rank the prefixes that are in the beam already. Each gains a blank, a repeat of its last token, and
+    that token's first emission after its parent. Probabilities are relative to the prefix's own."""
+    blank, kept = math.exp(np.float64(row[0])), 0
+    for slot in work.live[:size]:
+        prefix = work.prefixes[slot]
+        before = 1.0 - prefix.old_blank
+        for other in work.live[:size]:
+            parent = work.prefixes[other]
+            if parent.key == prefix.parent_key:
+                share = parent.old_blank if parent.token == prefix.token else 1.0
+                before += share * math.exp(min(parent.old_acoustic - prefix.old_acoustic, 700.0))
+        total = blank + before * math.exp(np.float64(row[prefix.token]))
+        if total > 0:
+            prefix.acoustic, prefix.blank = prefix.old_acoustic + math.log(total), blank / total
+            score = prefix.acoustic + work.states[slot].score
+            kept = admit(work.ranking, work.scores, kept, len(work.live), slot, score)
+    return kept
+
+
+@inner
+def _extend(scorer: Scorer, work: _Work, size: int, kept: int, count: int, margin: float, ctc: bool) -> int:
+    """Rank the new prefixes. The LM is asked only about those that would get in if it charged nothing."""
+    beam, top = len(work.live), len(work.free) - size - 1
+    for slot in work.live[:size]:
+        parent, state = work.prefixes[slot], work.states[slot]
+        for i in range(count):
+            token, acoustic = work.tokens[i], parent.old_acoustic + work.log_probs[i]
+            needed = cutoff(work.scores, kept, beam, margin)
+            if acoustic + state.score + scorer.gain <= needed:
+                break
+            key = _key(parent.key, token)
+            if ctc and token == parent.token:  # a repeat is a new token only after a blank
+                acoustic += math.log(parent.old_blank)
+            if ctc and (acoustic + state.score + scorer.gain <= needed or _is_live(work, size, key)):
+                continue
+            spare = work.free[top]
+            advance(scorer, state, token, work.states[spare])
+            score = acoustic + work.states[spare].score
+            if score > needed:
+                child = work.prefixes[spare]
+                child.acoustic, child.blank, child.key, child.parent_key = acoustic, 0.0, key, parent.key
+                child.token, child.trail, child.new = token, parent.trail, 1
+                full, kept = kept == beam, admit(work.ranking, work.scores, kept, beam, spare, score)
+                if full and work.prefixes[work.ranking[beam]].new:  # an old slot may yet be a parent
+                    work.free[top] = work.ranking[beam]
+                else:
+                    top -= 1
+    return kept
+
+
+@inner
+def _key(parent: int, token: int) -> int:
+    mixed = (parent + token) * 0x5851F42D4C957F2D  # wraps at 64 bits
+    return mixed ^ ((mixed >> 32) & 0xFFFFFFFF)
+
+
+@inner
+def _is_live(work: _Work, size: int, key: int) -> bool:
+    found = False
+    for slot in work.live[:size]:
+        found |= work.prefixes[slot].key == key
+    return found
+
+
+@inner
+def _commit(work: _Work, kept: int, entries: int, margin: float) -> tuple[int, int]:
+    """Make the ranking the beam and free all other slots. Return the beam's size and the trail's."""
+    while kept > 1 and work.scores[kept - 1] < work.scores[0] - margin:
+        kept -= 1
+    for rank in range(kept):
+        work.live[rank] = work.ranking[rank]
+        prefix = work.prefixes[work.live[rank]]
+        if prefix.new:
+            work.trail[entries, 0], work.trail[entries, 1] = prefix.trail, prefix.token
+            prefix.trail, entries = entries, entries + 1
+        prefix.new, prefix.kept = 0, 1
+    top = 0
+    for slot in range(len(work.prefixes)):
+        work.free[top] = slot
+        top += 1 - work.prefixes[slot].kept
+        work.prefixes[slot].kept = 0
+    return kept, entries
+
+
+@inner
+def _report(
+    scorer: Scorer, work: _Work, size: int, skipped: float, results: _Results, utterance: int, start: int
+) -> None:
+    """End the prefixes, rank them again, and write the best out."""
+    count = 0
+    for i in range(size):
+        slot, ended = work.live[i], work.free[i]
+        advance(scorer, work.states[slot], np.int64(END), work.states[ended])
+        score = work.prefixes[slot].acoustic + work.states[ended].score
+        count = admit(work.ranking, work.scores, count, len(results.tokens), i, score)
+    results.counts[utterance] = count
+    for rank in range(count):
+        i, parts = work.ranking[rank], results.parts[utterance, rank]
+        prefix, state = work.prefixes[work.live[i]], work.states[work.free[i]]
+        parts[0], parts[1], parts[2] = state.length, work.scores[rank] + skipped, prefix.acoustic + skipped
+        parts[3], parts[4] = state.lm, state.hotwords
+        entry = prefix.trail
+        for at in range(start + state.length - 1, start - 1, -1):
+            entry, results.tokens[rank, at] = work.trail[entry, 0], work.trail[entry, 1]

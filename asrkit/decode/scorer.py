@@ -1,0 +1,159 @@
+"""What the LM, the hotwords and the length bonus add to a prefix, one token at a time.
+
+A prefix's state depends on its tokens alone, so every search can fuse every kind of LM. Under a word LM the
+state is a small set of *readings*, one for each way of cutting the prefix into words that can still matter,
+and the prefix scores as its best reading. The beam thus holds distinct transcripts, not segmentations.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrkit.decode.jit import inner
+from asrkit.decode.lexicon import Lexicon
+from asrkit.decode.spelling import BOUNDARY, Spellings
+from asrkit.lm.table import Table, finish, step
+
+END = 0
+UNKNOWN_CHARACTER = -3.0  # added to <unk> for each character, or gluing words together would pay
+_READINGS = 12  # the most that a prefix keeps; Mandarin has two or three
+
+
+class Scorer(NamedTuple):
+    """All that `advance` reads. A part whose weight is 0 is not evaluated."""
+
+    lm_weight: float
+    bonus: float
+    hotword_weight: float
+    gain: float  # what one token may add at best, from the bonus and the hotwords; searches prune by it
+    lm: Table
+    token_ids: np.ndarray  # the LM's id of each token; empty for a word LM
+    lexicon: Lexicon
+    hotwords: Table
+    spellings: Spellings
+
+
+STATE = np.dtype(
+    [
+        ("score", "f8"),  # the weighted sum of the next three
+        ("lm", "f8"),
+        ("hotwords", "f8"),
+        ("length", "i4"),
+        ("lm_state", "i4"),  # under a token LM
+        ("hotword_state", "i4"),
+        ("in_word", "i4"),
+        ("readings", "i8"),  # under a word LM: how many of the following are in use (the rest is work space)
+        ("context", "i4", 2 * _READINGS),  # the LM's state before the unfinished word,
+        ("node", "i4", 2 * _READINGS),  # that word's node in the lexicon,
+        ("past", "f8", 2 * _READINGS),  # and the score of the finished words
+    ]
+)
+
+
+@inner
+def begin(scorer: Scorer, new: Any) -> None:
+    """Make `new` the state of the empty prefix."""
+    new.score, new.lm, new.hotwords, new.length, new.in_word = 0.0, 0.0, 0.0, 0, 0
+    new.lm_state, new.hotword_state = scorer.lm.start, scorer.hotwords.start
+    new.readings, new.context[0], new.node[0], new.past[0] = 1, scorer.lm.start, 0, 0.0
+
+
+@inner
+def advance(scorer: Scorer, old: Any, token: int, new: Any) -> None:
+    """Make `new` the state after one more token. END closes the last word and the sentence."""
+    new.lm, new.hotwords, new.hotword_state, new.in_word = (
+        old.lm,
+        old.hotwords,
+        old.hotword_state,
+        old.in_word,
+    )
+    by_words = scorer.lm_weight != 0 and len(scorer.token_ids) == 0
+    if by_words:
+        new.readings = old.readings
+        for i in range(old.readings):
+            new.context[i], new.node[i], new.past[i] = old.context[i], old.node[i], old.past[i]
+    if by_words or scorer.hotword_weight != 0:
+        row, spellings = 2 * token + old.in_word, scorer.spellings
+        for at in range(spellings.first[row], spellings.first[row + 1]):
+            symbol = np.int64(spellings.symbols[at])
+            new.in_word = BOUNDARY < symbol <= spellings.letters
+            if by_words:
+                _read(scorer.lm, scorer.lexicon, new, symbol)
+            if scorer.hotword_weight != 0:
+                gain, new.hotword_state = step(scorer.hotwords, np.int64(new.hotword_state), symbol)
+                new.hotwords += gain
+    if by_words:
+        new.lm = _best_reading(scorer.lm, scorer.lexicon, new, token == END)
+    elif scorer.lm_weight != 0 and token == END:
+        new.lm += finish(scorer.lm, np.int64(old.lm_state))
+    elif scorer.lm_weight != 0:
+        gain, new.lm_state = step(scorer.lm, np.int64(old.lm_state), np.int64(scorer.token_ids[token]))
+        new.lm += gain
+    if scorer.hotword_weight != 0 and token == END:
+        new.hotwords += finish(scorer.hotwords, np.int64(new.hotword_state))
+    new.length = old.length + (token != END)
+    new.score = scorer.lm_weight * new.lm + scorer.hotword_weight * new.hotwords + scorer.bonus * new.length
+
+
+@inner
+def _read(lm: Table, lexicon: Lexicon, state: Any, symbol: int) -> None:
+    """Move each reading over a symbol. One that completes a word forks: it ends the word, and goes on."""
+    nodes, size = lexicon.nodes, _READINGS
+    for i in range(state.readings):
+        context, node, past = np.int64(state.context[i]), nodes[state.node[i]], state.past[i]
+        child = _child(nodes, node, symbol)
+        word = nodes[child].word
+        goes_on = nodes[child].first < nodes[child].last
+        spelled = UNKNOWN_CHARACTER * (node.letters + (symbol != BOUNDARY))
+        # Only a first unit can be an unknown word. One reading is always in its first, so some survive.
+        if goes_on or (node.letters >= 0 and state.in_word):
+            size = _add_reading(nodes, state, size, context, child, past if goes_on else past + spelled)
+        if word < 0 and node.letters >= 0 and not state.in_word:
+            word, past = lexicon.unknown, past + spelled
+        if word >= 0:
+            gain, after = step(lm, context, np.int64(word))
+            size = _add_reading(nodes, state, size, np.int64(after), 0, past + gain)
+    state.readings = size - _READINGS
+    for i in range(state.readings):
+        j = _READINGS + i
+        state.context[i], state.node[i], state.past[i] = state.context[j], state.node[j], state.past[j]
+
+
+@inner
+def _child(nodes: Any, node: Any, symbol: int) -> int:
+    """The node that `symbol` leads to, by bisection; the last node if there is none."""
+    low, count = np.int64(node.first), np.int64(node.last - node.first)
+    while count > 1:
+        half = count >> 1
+        low += half if nodes[low + half].symbol <= symbol else 0
+        count -= half
+    return low if count == 1 and nodes[low].symbol == symbol else len(nodes) - 1  # type: ignore[return-value]
+
+
+@inner
+def _add_reading(nodes: Any, state: Any, size: int, context: int, node: int, past: float) -> int:
+    """Append to the work space and return its new end. Of two readings with one future, the better stays."""
+    worst = _READINGS
+    for i in range(_READINGS, size):
+        if state.context[i] == context and state.node[i] == node:
+            state.past[i] = max(state.past[i], past)
+            return size
+        if state.past[i] < state.past[worst]:
+            worst = i
+    if size < 2 * _READINGS:
+        worst, size = size, size + 1
+    elif nodes[node].letters < 0:  # when full, room is made only for a reading that cannot die
+        return size
+    state.context[worst], state.node[worst], state.past[worst] = context, node, past
+    return size
+
+
+@inner
+def _best_reading(lm: Table, lexicon: Lexicon, state: Any, ended: bool) -> float:
+    best = -np.inf
+    for i in range(state.readings):
+        if not ended:
+            best = max(best, state.past[i] + lexicon.nodes[state.node[i]].lookahead)
+        elif state.node[i] == 0:
+            best = max(best, state.past[i] + finish(lm, np.int64(state.context[i])))
+    return best
