@@ -44,6 +44,8 @@ def train(kind, texts=TEXTS, size=500, **settings):
         ("1，2", "1 2"),
         ("-5, .5, 1,000, 9:30, 1/2.", "-5 .5 1,000 9:30 1/2"),
         ("‘Don’t,’ said the well-known man", "don't said the well known man"),
+        ("The boys' tog'.", "the boys' tog'"),
+        ("say 'no' now", "say no now"),
         ("2² 3½", "2² 3½"),
         ("a<UNK>b,[Vocalized-Noise]你<|zh|>好", "a <unk> b [vocalized-noise] 你 <|zh|> 好"),
         ("<s> YES </s>", "yes"),

@@ -18,12 +18,15 @@ _MARKER = re.compile("</?s>|<blank>")  # these belong to the LM and the model, a
 
 _JOINERS = "'·׳״.,:/-"  # punctuation, except inside a word or a number
 _LOOSE_JOINER = re.compile(
-    rf"""[{_JOINERS}] (?<! {_LETTER}['·׳״] (?={_LETTER}) )  # don't, col·legi
+    rf"""[{_JOINERS}] (?<! {_LETTER}[·׳״] (?={_LETTER}) )   # col·legi
+                      (?<! {_LETTER}' )                     # don't, boys', Uzbek tog'
                       (?<! \d[.,:/] (?=\d) )                # 3.5, 1,000, 9:30, 1/2
                       (?<! (?<!\S)\. (?=\d) )               # .5
                       (?<! (?<!{_LETTER})(?<!-)- (?=\d) )   # -5 and 3-5, but not covid-19""",
     re.VERBOSE,
 )
+_OPENING_QUOTE = re.compile(rf"'(?<!{_LETTER}')(?=\w)")
+_CLOSING_QUOTE = re.compile(rf"'(?!{_LETTER})")
 _IDLE_SPACE = re.compile(rf" (?:(?<=[{CJK}] )(?!{_LETTER})|(?<!{_LETTER} )(?=[{CJK}]))")
 _SCRIPT_CHANGE = re.compile(rf"[{_LATIN}](?=[{CJK}])|[{CJK}](?=[{_LATIN}])")
 _HAS_CJK, _HAS_LATIN = re.compile(f"[{CJK}]").search, re.compile(f"[{_LATIN}]").search
@@ -52,6 +55,8 @@ class Normalizer:
     def _words(self, text: str) -> str:
         """Punctuation and spacing, for folded text without tags."""
         if not self.punctuation and not text.replace(" ", "").isalnum():
+            if _OPENING_QUOTE.search(text):  # only then is a mark at a word's end no apostrophe
+                text = _CLOSING_QUOTE.sub(" ", text)
             text = _LOOSE_JOINER.sub(" ", text.translate(_UNPUNCTUATE))
         text = " ".join(text.split())
         if text.isascii() or not _HAS_CJK(text):
