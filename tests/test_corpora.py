@@ -67,7 +67,7 @@ def test_bad_manifest_lines(tmp_path, line, message):
 def test_common_voice(tmp_path):
     rows = [
         "A title",
-        "Sentence\tclient_id\tpath\tgender",
+        "Sentence\tClient ID\tpath\tgender",
         '"NA\ts1\ta.mp3\tfemale',
         "\t\t\t",
         "007\t\tb.mp3",
@@ -86,6 +86,7 @@ def test_common_voice(tmp_path):
         ("path,sentence\na.mp3,hi", "use tabs"),
         ("path\tsentence\na.mp3", ":2: 1 cells"),
         ("path\tsentence\na.mp3\thi\tthere", ":2: 3 cells"),
+        ('path\tsentence\tage\na.mp3\t"hi\nthere"\tteens', ":2: .*line break"),
         ("path\tsentence\n", "no utterances"),
     ],
 )

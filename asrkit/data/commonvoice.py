@@ -14,7 +14,7 @@ def read_commonvoice(path: Path) -> Iterator[Utterance]:
     header: list[str] = []
     for number, line in read_lines(path):
         cells = [cell.strip() for cell in line.split("\t")]
-        names = [cell.lower() for cell in cells]
+        names = [cell.lower().replace(" ", "_") for cell in cells]
         if "path" in names and "sentence" in names:  # Files joined end to end repeat their header.
             header = names
             if twice := [name for name in names if name and names.count(name) > 1]:
@@ -29,6 +29,8 @@ def _utterance(header: list[str], cells: list[str], clips: Path, origin: str) ->
     row = dict(zip(header, cells, strict=False))  # Editors trim the tabs of empty last cells.
     if "sentence" not in row or any(cells[len(header) :]):
         raise UserError(f"{origin}: {len(cells)} cells under {len(header)} columns; check this row's tabs")
+    if len(cells) < len(header) and cells[-1].startswith('"') and cells[-1].count('"') % 2:
+        raise UserError(f"{origin}: a quoted cell runs on to the next line; remove the line break")
     if not row.get("path"):
         raise UserError(f"{origin}: the path is empty; fill it in or remove the row")
     audio, text, speaker = clips / row.pop("path"), row.pop("sentence"), row.pop("client_id", None)
