@@ -1,5 +1,7 @@
 """N-gram language models: estimating them, reading ARPA files, and the table that searches use."""
 
+from asrkit.lm.estimate import Estimate, train_lm
 from asrkit.lm.model import LanguageModel, TextScore, load_lm
+from asrkit.lm.sentences import read_sentences
 
-__all__ = ["LanguageModel", "TextScore", "load_lm"]
+__all__ = ["Estimate", "LanguageModel", "TextScore", "load_lm", "read_sentences", "train_lm"]

@@ -82,6 +82,14 @@ def read_arpa(path: Path) -> tuple[list[str], list[Ngrams]]:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
+def is_arpa(path: Path) -> bool:
+    """Whether the file starts as an ARPA file does."""
+    try:
+        return bool(_HEADER.search(_contents(path), 0, MAX_PREAMBLE))
+    except UserError:
+        return False
+
+
 def _contents(path: Path) -> Buffer:
     try:
         with open(path, "rb") as file:

@@ -82,7 +82,7 @@ class LanguageModel:
 def _walk(table: Table, ids: np.ndarray) -> np.ndarray:
     scores, state = np.empty(len(ids)), table.start
     for i in range(len(ids)):
-        scores[i], state = step(table, state, np.int64(ids[i]))  # type: ignore[arg-type]
+        scores[i], state = step(table, state, np.int64(ids[i]))
         if ids[i] == table.end:
             state = table.start
     return scores

@@ -9,7 +9,7 @@ Scores are the bits of a float32. The slots are a small hash table with linear p
 empty. State 0 has nowhere to back off to, and its slots are indexed by the word itself.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -27,8 +27,11 @@ class Table(NamedTuple):
 
 # Without `_nrt=False` numba counts references to `cells` atomically at each call, which costs more than the
 # look-up itself. It is safe because these functions allocate nothing.
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
-def step(table: Table, state: int, word: int) -> tuple[float, int]:
+_hot: Any = njit(cache=True, nogil=True, forceinline=True, _nrt=False)  # type: ignore[call-overload]
+
+
+@_hot
+def step(table: Table, state: int, word: int) -> tuple[float, np.int64]:
     """The score of `word` in `state`, back-off included, and the state that follows.
 
     A word that has no arc even in state 0 collects the back-off scores and leads to state 0.
@@ -44,7 +47,7 @@ def step(table: Table, state: int, word: int) -> tuple[float, int]:
             if label == 0:
                 break
             if label == word + 1:
-                return score + _real(cells[np.uint64(arc + 1)]), np.int64(cells[np.uint64(arc + 2)])  # type: ignore[return-value]
+                return score + _real(cells[np.uint64(arc + 1)]), np.int64(cells[np.uint64(arc + 2)])
             slot = slot + 1 if slot + 1 < slots else np.int64(0)
         score += _real(cells[np.uint64(at + 1)])
         at = np.int64(cells[np.uint64(at)])
@@ -52,10 +55,10 @@ def step(table: Table, state: int, word: int) -> tuple[float, int]:
         arc = np.int64(HEADER + SLOT * word)
         score += _real(cells[np.uint64(arc + 1)])
         at = np.int64(cells[np.uint64(arc + 2)])
-    return score, at  # type: ignore[return-value]
+    return score, at
 
 
-@njit(cache=True, nogil=True, forceinline=True, _nrt=False)
+@_hot
 def finish(table: Table, state: int) -> float:
     """The score of ending the sentence in `state`."""
     return step(table, state, table.end)[0]
@@ -114,7 +117,7 @@ def _insert(
         state, word, score = offsets[sources[i]], np.int64(words[i]), scores[i]
         lower, target, slot = 0.0, 0, word
         if state != 0:
-            lower, target = step(table, np.int64(max(cells[state], 0)), word)  # type: ignore[arg-type]
+            lower, target = step(table, np.int64(max(cells[state], 0)), word)
             slot = _home(word, np.int64(cells[state + 2]))
             while cells[state + HEADER + SLOT * slot] != 0:
                 slot = slot + 1 if slot + 1 < cells[state + 2] else np.int64(0)

@@ -1,0 +1,95 @@
+"""Text for language models, from plain files, Kaldi `id text` files and corpora."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from asrkit.data.corpora import READERS, read_corpus
+from asrkit.data.manifest import read_records
+from asrkit.errors import UserError
+from asrkit.files import read_lines
+from asrkit.text import Tokenizer
+
+_ID = re.compile(r"(?=[!-~]*$)\D*\d").match  # printable ASCII with a digit in it
+_SAMPLE = 1000  # lines that decide whether a file has ids
+
+
+def read_sentences(
+    paths: Iterable[str | os.PathLike[str]], tokenizer: Tokenizer | None = None
+) -> Iterator[list[str]]:
+    """The non-empty sentences of the files, in a tokenizer's tokens or else in words as they are written."""
+    for given in paths:
+        path, empty = Path(given).expanduser(), True
+        for number, text in _texts(path):
+            if tokenizer is None:
+                sentence = _words(text, path, number)
+            else:
+                tokens = tokenizer.tokens
+                sentence = [tokens[i] for i in tokenizer.encode(text)]
+            if sentence:
+                empty = False
+                yield sentence
+        if empty:
+            raise UserError(f"{path}: holds no text; give one sentence a line")
+
+
+def _split(text: str) -> list[str]:
+    """Unlike a bare `split`, this keeps U+3000 and no-break spaces, which may be words or parts of them."""
+    words = text.replace("\t", " ").split(" ")
+    return [word for word in words if word] if "" in words else words
+
+
+def _words(text: str, path: Path, number: int) -> list[str]:
+    words = _split(text)
+    if "s>" in text:
+        words = words[words[0] == "<s>" : len(words) - (words[-1] == "</s>")]
+        if "<s>" in words or "</s>" in words:
+            raise UserError(f"{path}:{number}: <s> or </s> inside the line; give one sentence a line")
+    return words
+
+
+def _texts(path: Path) -> Iterator[tuple[int, str]]:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        raise UserError(f"{path}: a folder; name the text files or the corpus split in it")
+    if suffix in (".csv", ".gz"):
+        raise UserError(f"{path}: {suffix} is not read as text; give a plain file with one sentence a line")
+    if suffix in (".jsonl", ".json"):
+        return _manifest_texts(path)
+    if suffix in READERS:
+        return enumerate((utterance.text for utterance in read_corpus(path)), 1)
+    lines = read_lines(path)
+    sample = list(islice(lines, _SAMPLE))
+    if not _has_ids(path, [_split(line) for _, line in sample]):
+        return chain(sample, lines)
+    return ((number, " ".join(_split(line)[1:])) for number, line in chain(sample, lines))
+
+
+def _manifest_texts(path: Path) -> Iterator[tuple[int, str]]:
+    for number, record in read_records(path):
+        text = record.get("text")
+        if not isinstance(text, str):
+            raise UserError(f'{path}:{number}: no "text" string; give each line one')
+        # JSON can spell line ends and half surrogates, which an ARPA file cannot hold.
+        yield number, re.sub("[\r\n\ud800-\udfff]", " ", text)
+
+
+def _has_ids(path: Path, rows: list[list[str]]) -> bool:
+    """Whether lines start with utterance ids. Two of three signs must agree; a few lines may differ."""
+    if 2 * sum(len(row) > 1 for row in rows) <= len(rows):
+        return False
+    named = path.name.lower() == "text" or path.suffix.lower() == ".text"
+    distinct = len({row[0] for row in rows}) >= 0.9 * len(rows)
+    id_like = sum(bool(_ID(row[0])) for row in rows) >= max(0.75 * len(rows), 1 if named else 3)
+    if named + distinct + id_like < 2:
+        return False
+    if not (named and id_like):
+        logging.getLogger(__name__).warning(
+            "%s: the first field of each line (such as %s) is read as an utterance id and left out",
+            path,
+            rows[-1][0],
+        )
+    return True
