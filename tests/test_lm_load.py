@@ -130,6 +130,7 @@ FAULTS = {
     "gzip file is cut short": gzip.compress(ARPA.encode())[:-20],
     "not UTF-8 text": ARPA.encode("utf-16"),
     "save it as UTF-8": ARPA.encode("gbk"),
+    "lone CR": ARPA.replace("\n", "\r"),
     "header promises 4": ARPA.replace("2=3", "2=4"),
     ":18: more 2-grams": ARPA.replace("2=3", "2=2"),
     "limits are 300,000,000": ARPA.replace("2=3", "2=3000000000000"),

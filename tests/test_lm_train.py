@@ -107,7 +107,7 @@ FILES = {
     "marked.txt": "<s> 今天 天气 </s>\n<s> </s>\n<s> 很\u3000好\n今天 Rain 3 </s>\n",
     "prose.text": "今天 天气\n很\u3000好\n今天 Rain 3\n",
     "text": "a 今天 天气\nb\t很\u3000好\nsilent\nc 今天 Rain 3\n",
-    "repeated.text": "u1 今天 天气\nu1 很\u3000好\nu2 今天 Rain 3\n",
+    "repeated.text": "u1\xa0今天 天气\nu1\u3000很\u3000好\nu2 今天 Rain 3\n",
     "transcript.txt": "BAC009S1 今天 天气\nBAC009S2 很\u3000好\nBAC009S3 今天 Rain 3\n",
     "m.jsonl": '{"id": "a", "text": "今天\\n天气"}\n{"text": "很\u3000好"}\n{"text": "今天 Rain 3"}\n',
     "train.tsv": "path\tsentence\n1.mp3\t今天 天气\n2.mp3\t很\u3000好\n3.mp3\t今天 Rain 3\n",

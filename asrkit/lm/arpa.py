@@ -108,6 +108,8 @@ def _header(path: Path, data: Buffer) -> tuple[list[int], int]:
     for magic, cause in _FOREIGN.items():
         if data[:32].startswith(magic):  # type: ignore[arg-type]
             raise UserError(f"{path}: {cause}")
+    if re.search(rb"\\data\\\r(?=ngram)", data[:MAX_PREAMBLE]):
+        raise UserError(f"{path}: its lines end in a lone CR; save it with LF or CRLF line ends")
     header = _HEADER.search(data, 0, MAX_PREAMBLE)
     if not header:
         raise UserError(f"{path}: not an ARPA file (no \\data\\ and counts); make one with `asrkit lm train`")

@@ -14,6 +14,7 @@ from asrkit.files import read_lines
 from asrkit.text import Tokenizer
 
 _ID = re.compile(r"(?=[!-~]*$)\D*\d").match  # printable ASCII with a digit in it
+_FIRST_FIELD = re.compile(r"\s*\S+\s?")
 _SAMPLE = 1000  # lines that decide whether a file has ids
 
 
@@ -63,9 +64,9 @@ def _texts(path: Path) -> Iterator[tuple[int, str]]:
         return enumerate((utterance.text for utterance in read_corpus(path)), 1)
     lines = read_lines(path)
     sample = list(islice(lines, _SAMPLE))
-    if not _has_ids(path, [_split(line) for _, line in sample]):
+    if not _has_ids(path, [line.split() for _, line in sample]):
         return chain(sample, lines)
-    return ((number, " ".join(_split(line)[1:])) for number, line in chain(sample, lines))
+    return ((number, _FIRST_FIELD.sub("", line, 1)) for number, line in chain(sample, lines))
 
 
 def _manifest_texts(path: Path) -> Iterator[tuple[int, str]]:
