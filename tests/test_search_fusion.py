@@ -139,3 +139,5 @@ def test_unwritable_hotwords_are_reported(tmp_path, caplog):
     assert "hot.txt:3: the model cannot write c of 'abc'" in caplog.text and "hot.txt:4" in caplog.text
     with pytest.raises(UserError, match=r"hot\.txt:1: .*phrase :2\.5"):
         with_hotwords(tmp_path, tokenizer, "ab 20\n")
+    with_hotwords(tmp_path, tokenizer, "\n")
+    assert "holds no phrases" in caplog.text

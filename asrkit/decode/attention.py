@@ -225,7 +225,8 @@ def _step(
             entry = work.candidates[work.ranking[place]]
             beams.entries[1 - now, u, place] = entry
             links[0, u, place], links[1, u, place] = entry.parent, entry.token
-            advance(scorer, beams.states[now, u, entry.parent], entry.token, beams.states[1 - now, u, place])
+            old, new = beams.states[now, u, entry.parent], beams.states[1 - now, u, place]
+            advance(scorer, old, entry.token, new, -np.inf)
             if rules.ctc_weight > 0:
                 repeat = entry.token == beams.entries[now, u, entry.parent].token
                 extend_forward(
@@ -252,7 +253,7 @@ def _extend(
     for i in range(count):
         token, attention, ctc = work.tokens[i], entry.attention + work.log_probs[i], entry.ctc
         needed = cutoff(work.scores, kept, beam, rules.beam_margin)
-        advance(scorer, state, token, new)
+        advance(scorer, state, token, new, -np.inf)
         rest = (1 - weight) * attention + new.score
         if weight > 0 and weight * ctc + rest > needed:
             ctc += math.log(next_probability(probs, forward, token, token == entry.token))
@@ -279,7 +280,7 @@ def _end(
     """Offer a hypothesis, ended here, to the utterance's n-best list."""
     new, weight = work.state[0], rules.ctc_weight
     ranking, size = beams.ended_ranking[u], beams.ended_sizes[u]
-    advance(scorer, state, np.int64(END), new)
+    advance(scorer, state, np.int64(END), new, -np.inf)
     attention = entry.attention + log_prob
     ctc = max(entry.ctc + math.log(end_probability(forward)), _IMPOSSIBLE) if weight > 0 else 0.0
     score, slot = weight * ctc + (1 - weight) * attention + new.score, ranking[size]

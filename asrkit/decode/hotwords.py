@@ -19,6 +19,7 @@ MAX_WEIGHT = 100.0
 _WEIGHT = re.compile(r"\t\s*[:：]?(.*)|(?<!\d)[:：]\s*([-+]?[.,]?\d\S*)$")
 _LOOKS_LIKE_CSV = re.compile(r"(?:[;；]|(?<!\d)[,，])\s*[-+]?[\d.,]*\d$")
 _SYNTAX = "write `phrase` or `phrase :2.5`"
+_log = logging.getLogger(__name__)
 
 
 class Hotword(NamedTuple):
@@ -49,7 +50,9 @@ def read_hotwords(path: Path, tokenizer: Tokenizer, alphabet: Alphabet) -> list[
     if skipped and not hotwords:
         raise UserError(f"{skipped[0]}, nor any other phrase; use the model's characters, and {_SYNTAX}")
     for message in skipped:
-        logging.getLogger(__name__).warning("%s, so this hotword is skipped", message)
+        _log.warning("%s, so this hotword is skipped", message)
+    if not hotwords:
+        _log.warning("%s holds no phrases, so there are no hotwords", path)
     return hotwords
 
 

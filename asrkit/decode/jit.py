@@ -9,7 +9,8 @@ from numba import njit
 
 # Reference counting would cost more than the work of these small functions, none of which allocates.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
-inner: Any = njit(forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})
+_INLINE: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+inner: Any = njit(**_OPTIONS, **_INLINE)
 
 _CALLEES = ("beam.py", "ctc_prefix.py", "scorer.py", "../lm/table.py")
 

@@ -211,9 +211,9 @@ def _extend(scorer: Scorer, work: _Work, size: int, kept: int, count: int, margi
             if ctc and (acoustic + state.score + scorer.gain <= needed or _is_live(work, size, key)):
                 continue
             spare = work.free[top]
-            advance(scorer, state, token, work.states[spare])
+            advance(scorer, state, token, work.states[spare], needed - acoustic)
             score = acoustic + work.states[spare].score
-            if score > needed:
+            if work.states[spare].score > needed - acoustic:
                 child = work.prefixes[spare]
                 child.acoustic, child.blank, child.key, child.parent_key = acoustic, 0.0, key, parent.key
                 child.token, child.trail, child.new = token, parent.trail, 1
@@ -267,7 +267,7 @@ def _report(
     count = 0
     for i in range(size):
         slot, ended = work.live[i], work.free[i]
-        advance(scorer, work.states[slot], np.int64(END), work.states[ended])
+        advance(scorer, work.states[slot], np.int64(END), work.states[ended], -np.inf)
         score = work.prefixes[slot].acoustic + work.states[ended].score
         count = admit(work.ranking, work.scores, count, len(results.tokens), i, score)
     results.counts[utterance] = count

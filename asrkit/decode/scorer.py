@@ -59,44 +59,39 @@ def begin(scorer: Scorer, new: Any) -> None:
 
 
 @inner
-def advance(scorer: Scorer, old: Any, token: int, new: Any) -> None:
-    """Make `new` the state after one more token. END closes the last word and the sentence."""
-    new.lm, new.hotwords, new.hotword_state, new.in_word = (
-        old.lm,
-        old.hotwords,
-        old.hotword_state,
-        old.in_word,
-    )
-    by_words = scorer.lm_weight != 0 and len(scorer.token_ids) == 0
-    if by_words:
+def advance(scorer: Scorer, old: Any, token: int, new: Any, needed: float) -> None:
+    """Make `new` the state after one more token. END closes the last word and the sentence.
+
+    Most candidates fail on the LM. If hotwords cannot lift the score above `needed`, only the score is set.
+    """
+    row, spellings = 2 * token + old.in_word, scorer.spellings
+    new.lm, new.hotwords, new.length = old.lm, old.hotwords, old.length + (token != END)
+    new.in_word = spellings.in_word[token]
+    if scorer.lm_weight != 0 and len(scorer.token_ids) == 0:
         new.readings = old.readings
         for i in range(old.readings):
             new.context[i], new.node[i], new.past[i] = old.context[i], old.node[i], old.past[i]
-    if by_words or scorer.hotword_weight != 0:
-        row, spellings = 2 * token + old.in_word, scorer.spellings
-        for at in range(spellings.first[row], spellings.first[row + 1]):
-            symbol = np.int64(spellings.symbols[at])
-            new.in_word = BOUNDARY < symbol <= spellings.letters
-            if by_words:
-                _read(scorer.lm, scorer.lexicon, new, symbol)
-            if scorer.hotword_weight != 0:
-                gain, new.hotword_state = step(scorer.hotwords, np.int64(new.hotword_state), symbol)
-                new.hotwords += gain
-    if by_words:
+        for symbol in spellings.symbols[spellings.first[row] : spellings.first[row + 1]]:
+            _read(scorer.lm, scorer.lexicon, new, np.int64(symbol), BOUNDARY < symbol <= spellings.letters)
         new.lm = _best_reading(scorer.lm, scorer.lexicon, new, token == END)
-    elif scorer.lm_weight != 0 and token == END:
-        new.lm += finish(scorer.lm, np.int64(old.lm_state))
     elif scorer.lm_weight != 0:
-        gain, new.lm_state = step(scorer.lm, np.int64(old.lm_state), np.int64(scorer.token_ids[token]))
+        word = scorer.lm.end if token == END else scorer.token_ids[token]
+        gain, new.lm_state = step(scorer.lm, np.int64(old.lm_state), np.int64(word))
         new.lm += gain
-    if scorer.hotword_weight != 0 and token == END:
-        new.hotwords += finish(scorer.hotwords, np.int64(new.hotword_state))
-    new.length = old.length + (token != END)
     new.score = scorer.lm_weight * new.lm + scorer.hotword_weight * new.hotwords + scorer.bonus * new.length
+    if scorer.hotword_weight != 0 and new.score + (scorer.gain - scorer.bonus) > needed:
+        state = np.int64(old.hotword_state)
+        for at in range(spellings.first[row], spellings.first[row + 1]):
+            gain, state = step(scorer.hotwords, state, np.int64(spellings.symbols[at]))
+            new.hotwords += gain
+        if token == END:
+            new.hotwords += finish(scorer.hotwords, state)
+        new.hotword_state = state
+        new.score += scorer.hotword_weight * (new.hotwords - old.hotwords)
 
 
 @inner
-def _read(lm: Table, lexicon: Lexicon, state: Any, symbol: int) -> None:
+def _read(lm: Table, lexicon: Lexicon, state: Any, symbol: int, in_word: bool) -> None:
     """Move each reading over a symbol. One that completes a word forks: it ends the word, and goes on."""
     nodes, size = lexicon.nodes, _READINGS
     for i in range(state.readings):
@@ -106,9 +101,9 @@ def _read(lm: Table, lexicon: Lexicon, state: Any, symbol: int) -> None:
         goes_on = nodes[child].first < nodes[child].last
         spelled = UNKNOWN_CHARACTER * (node.letters + (symbol != BOUNDARY))
         # Only a first unit can be an unknown word. One reading is always in its first, so some survive.
-        if goes_on or (node.letters >= 0 and state.in_word):
+        if goes_on or (node.letters >= 0 and in_word):
             size = _add_reading(nodes, state, size, context, child, past if goes_on else past + spelled)
-        if word < 0 and node.letters >= 0 and not state.in_word:
+        if word < 0 and node.letters >= 0 and not in_word:
             word, past = lexicon.unknown, past + spelled
         if word >= 0:
             gain, after = step(lm, context, np.int64(word))

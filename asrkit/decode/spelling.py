@@ -28,6 +28,7 @@ class Spellings(NamedTuple):
 
     first: np.ndarray
     symbols: np.ndarray
+    in_word: np.ndarray  # whether each token leaves a word open
     letters: int  # symbols 1 to `letters` are the letters
 
 
@@ -73,7 +74,10 @@ class Alphabet:
     def spellings(self) -> Spellings:
         rows = [self._stream(token, in_word) for token in self._tokens for in_word in (False, True)]
         first = np.cumsum([0, *map(len, rows)], dtype=np.int32)
-        return Spellings(first, np.array([symbol for row in rows for symbol in row], np.int32), self.letters)
+        symbols = np.array([symbol for row in rows for symbol in row], np.int32)
+        return Spellings(
+            first, symbols, np.array([self.in_word(row[-1]) for row in rows[1::2]]), self.letters
+        )
 
 
 def prefixes(spellings: Iterable[Symbols]) -> dict[Symbols, int]:
