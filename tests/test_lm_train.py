@@ -2,6 +2,7 @@ import argparse
 import gzip
 import json
 import math
+import os
 import subprocess
 import sys
 
@@ -178,6 +179,15 @@ def test_the_output_replaces_only_an_older_model(tmp_path):
     command("train", "a.txt", "-o", "lm.arpa")
     command("train", "b.txt", "-o", "lm.arpa")
     assert load_lm("lm.arpa").words == ["<unk>", "<s>", "</s>", "c"]
+
+
+def test_the_output_goes_through_a_link_and_never_replaces_a_pipe(tmp_path):
+    (tmp_path / "link").symlink_to(write("lm.arpa", "old"))
+    train_lm(FOUR, "link", 2)
+    assert read("lm.arpa").startswith("\\data")
+    os.mkfifo("pipe")
+    with pytest.raises(UserError, match="regular file"):
+        train_lm(FOUR, "pipe", 2)
 
 
 def test_the_parser_needs_no_numpy_and_models_need_no_torch():

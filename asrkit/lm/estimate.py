@@ -59,8 +59,8 @@ def train_lm(
     tokens, or the unseen ones score as <unk>, which is likely if the text has much that the tokenizer lacks.
     """
     path, thresholds = Path(output).expanduser(), _thresholds(order, prune)
-    if path.is_dir() or not path.parent.is_dir():
-        raise UserError(f"{path}: cannot be written; name a file in a folder that exists")
+    if (os.path.exists(path) and not path.is_file()) or not os.path.isdir(path.parent):
+        raise UserError(f"{path}: cannot be written; name a regular file in a folder that exists")
     words, listed, text = _encode(sentences, vocabulary)
     levels = list(_count(text, len(words), order))
     kept = [level.seen > threshold for level, threshold in zip(levels, thresholds, strict=True)]

@@ -27,7 +27,7 @@ class Section:
 def write_arpa(path: Path, words: list[str], counts: list[int], sections: Iterable[Section]) -> None:
     blocks = _blocks(words, counts, sections)
     try:
-        with replacing(path) as scratch, open(scratch, "wb") as file:
+        with replacing(path.resolve()) as scratch, open(scratch, "wb") as file:
             if path.suffix.lower() == ".gz":
                 # With no name or time inside, the same model is the same file.
                 with gzip.GzipFile("", "wb", 3, file, mtime=0) as packed:
