@@ -109,12 +109,14 @@ class SamplingConfig:
         check_range("sampling", self, "per_class group", 1, 10_000)
         check_weights("sampling.corpus_weights", self.corpus_weights)
         check_weights("sampling.class_weights", self.class_weights.values())
-        if not all(1 <= count <= 10_000 for count in self.makeup.values()):
-            raise UserError("sampling.makeup: give each class a number of utterances from 1 to 10000")
+        if self.makeup and not (min(self.makeup.values()) >= 0 and 0 < sum(self.makeup.values()) <= 10_000):
+            raise UserError("sampling.makeup: give counts of 0 or more that add up to between 1 and 10000")
         if (self.class_weights or self.makeup or self.per_class) and not self.field:
             raise UserError("sampling by class needs sampling.field, the manifest field that holds the class")
         if self.makeup and (self.per_class or self.class_weights or self.temperature != 1):
-            raise UserError("sampling.makeup fixes each class's share; drop per_class, class_weights, temperature")
+            raise UserError(
+                "sampling.makeup fixes each class's share; drop per_class, class_weights, temperature"
+            )
         if self.per_class and self.group % self.per_class:
             raise UserError(f"sampling.group={self.group}: must be a multiple of sampling.per_class")
 

@@ -26,14 +26,21 @@ def corpus_splits(root: Path) -> dict[str, Path]:
     raise UserError(f"{root}: not a known corpus (it has none of {expected}); give a manifest file")
 
 
+def split_file(given: str | os.PathLike[str], split: str) -> Path:
+    """The file itself or, for a corpus folder, the file of that split."""
+    path = Path(os.path.expanduser(given))
+    if not os.path.exists(path):
+        raise UserError(f"{path}: No such file or directory; check the path")
+    if not os.path.isdir(path):
+        return path
+    if split not in (splits := corpus_splits(path)):
+        raise UserError(f"{path}: no {split} split; name a file, such as {next(iter(splits.values()))}")
+    return splits[split]
+
+
 def read_corpus(path: Path) -> Iterator[Utterance]:
     """The utterances of a manifest, of a split's file, or of a corpus folder's test split."""
-    path = Path(os.path.expanduser(path))
-    if os.path.isdir(path):
-        splits = corpus_splits(path)
-        if "test" not in splits:
-            raise UserError(f"{path}: no test split; name a file, such as {next(iter(splits.values()))}")
-        path = splits["test"]
+    path = split_file(path, "test")
     seen: set[str] = set()
     for utterance in READERS.get(path.suffix.lower(), read_manifest)(path):
         if utterance.id in seen:

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,12 +41,12 @@ class Dataset:
     def __iter__(self) -> Iterator[Utterance]:
         return map(self.__getitem__, range(len(self)))
 
-    def audio(self, index: int) -> np.ndarray:
-        """An utterance's samples, as a new float32 array."""
-        if not (length := int(self.samples[index])):
+    def audio(self, index: int, start: int = 0, most: int = sys.maxsize) -> np.ndarray:
+        """An utterance's samples, or at most `most` of them from `start` on, as a new float32 array."""
+        if not (length := min(most, int(self.samples[index]) - start)):
             return np.zeros(0, np.float32)
         _, _, shard, offset, step = self._rows[index].item()
-        return cache.read(self._shards[shard], offset, length, step)
+        return cache.read(self._shards[shard], offset + start, length, step)
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Dataset":
         """These utterances (indices or a mask), numbered from 0. No text or audio is copied."""

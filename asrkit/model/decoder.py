@@ -64,7 +64,12 @@ class Decoder(nn.Module):
         return [layer.cross.memory(frames.values, turns) for layer in self.blocks]
 
     def run(
-        self, inputs: Packed, memory: list[tuple[Tensor, Tensor]], frames: Layout, causal: bool, askers: Layout
+        self,
+        inputs: Packed,
+        memory: list[tuple[Tensor, Tensor]],
+        frames: Layout,
+        causal: bool,
+        askers: Layout,
     ) -> Tensor:
         """Log-probabilities at each input. `askers` groups the inputs by the utterance that they listen to."""
         x, turns = inputs.values, rotations(inputs.layout.positions, self.head_size)

@@ -61,7 +61,9 @@ class ParaformerHead(Decoder):
         super().__init__(shape, vocabulary)
         self.predictor = Predictor(shape.dim)
 
-    def _fire(self, frames: Packed, weights: Tensor, tokens: Layout) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+    def _fire(
+        self, frames: Packed, weights: Tensor, tokens: Layout
+    ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         clock = frames.layout.unpad(weights.cumsum(1) - weights / 2).detach()
         return integrate(frames, weights, tokens), self.memory(Packed(frames.values, frames.layout, clock))
 

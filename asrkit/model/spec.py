@@ -20,10 +20,9 @@ class Shape:
 
 @dataclass(frozen=True)
 class TagSpec:
-    classes: list[str]
+    classes: list[str]  # of a one-class head: the compact class, then all others as one
     pooling: str  # mean or attentive
-    classifier: str  # softmax, multilabel, cosine or one_class
-    positive: str | None = None  # the compact class of a one-class head
+    classifier: str  # softmax, multilabel, cosine, centroid (no term trains one) or one_class
     scale: float = 1.0  # turns cosines into logits
     threshold: float = 0.0  # the cosine above which a one-class head names the compact class
 

@@ -15,10 +15,14 @@ class TagHead(nn.Module):
         self.spec = spec
         self.focus = None
         if spec.pooling == "attentive":
-            self.focus = nn.Sequential(nn.Linear(dim, dim // 2), nn.Tanh(), nn.Linear(dim // 2, 1, bias=False))
+            self.focus = nn.Sequential(
+                nn.Linear(dim, dim // 2), nn.Tanh(), nn.Linear(dim // 2, 1, bias=False)
+            )
         self.project = nn.Linear(dim, dim)
-        self.angular = spec.classifier in ("cosine", "one_class")
-        self.out = nn.Linear(dim, 1 if spec.classifier == "one_class" else len(spec.classes), not self.angular)
+        self.angular = spec.classifier in ("cosine", "centroid", "one_class")
+        self.out = nn.Linear(
+            dim, 1 if spec.classifier == "one_class" else len(spec.classes), not self.angular
+        )
 
     def embed(self, frames: Packed) -> Tensor:
         """[utterances, dim], in fp32 like all that follows."""
@@ -41,7 +45,6 @@ class TagHead(nn.Module):
         spec, scores = self.spec, self(self.embed(frames)).double()
         if spec.classifier == "multilabel":
             return scores.sigmoid()
-        if spec.classifier == "one_class":  # The compact class against the rest.
-            compact = scores.new_tensor([name == spec.positive for name in spec.classes])
-            scores = (scores - spec.threshold) * compact
+        if spec.classifier == "one_class":
+            scores = F.pad(scores - spec.threshold, (0, 1))
         return (scores * spec.scale).softmax(1)

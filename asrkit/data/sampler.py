@@ -1,0 +1,120 @@
+"""Which utterances an epoch draws, and in which groups."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from asrkit.config.schema import SamplingConfig
+from asrkit.data.dataset import Dataset
+from asrkit.data.manifest import Utterance
+from asrkit.data.tags import TagColumn, missing_field
+from asrkit.errors import UserError
+
+
+def draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` indices in random order, each as often as its weight asks, give or take one.
+
+    This is systematic sampling. Equal weights give a permutation, and unequal ones repeat an utterance
+    only when they have to.
+    """
+    order = rng.permutation(np.flatnonzero(weights))
+    edges = (weights[order] / weights.max()).cumsum()
+    points = (rng.uniform(1e-6, 1 - 1e-6) + np.arange(count)) * (edges[-1] / max(count, 1))
+    return rng.permutation(order[np.searchsorted(edges, points)])
+
+
+def _utterance_weights(field: str, utterances: Iterable[Utterance]) -> np.ndarray:
+    def weight(utterance: Utterance) -> float:
+        value = utterance.field(field)
+        if value is None or (type(value) in (int, float) and 0 <= value < 1e30):
+            return np.nan if value is None else value
+        raise UserError(
+            f'{utterance.origin}: "{field}" is {str(value)[:40]}; a weight is a number, 0 or more'
+        )
+
+    weights = np.fromiter(map(weight, utterances), float)
+    if np.isnan(weights).all():
+        raise missing_field("sampling.weight_field", field, utterances)
+    return np.nan_to_num(weights, nan=1.0)
+
+
+class Sampler:
+    """Draws about as many utterances an epoch as there are. `probabilities` is each one's share of draws."""
+
+    def __init__(self, config: SamplingConfig, dataset: Dataset, corpora: int, grouped: bool):
+        self.config = config
+        self.column = TagColumn.read("sampling.field", config.field, dataset) if config.field else None
+        self.group = sum(config.makeup.values()) or (config.group if grouped or config.per_class else 1)
+        weights = np.ones(len(dataset))
+        if config.corpus_weights:
+            if len(config.corpus_weights) != corpora:
+                raise UserError(f"sampling.corpus_weights: give one weight for each of the {corpora} corpora")
+            weights *= np.array(config.corpus_weights)[dataset.corpus]
+        if config.weight_field:
+            weights *= _utterance_weights(config.weight_field, dataset)
+        if self.column is None:
+            weights *= self._tempered(dataset.corpus)
+        else:
+            weights = self._by_class(self.column, weights)
+        if not weights.sum() > 0:
+            raise UserError("sampling: every utterance has weight 0; raise a weight")
+        self.probabilities = weights / weights.sum()
+
+    def _tempered(self, strata: np.ndarray) -> np.ndarray:
+        """Weights under which a stratum of n utterances gets a share in proportion to n^(1/T)."""
+        sizes = np.bincount(strata)[strata]
+        return (sizes / sizes.max()) ** (1 / self.config.temperature - 1)
+
+    def _by_class(self, column: TagColumn, weights: np.ndarray) -> np.ndarray:
+        """Share out the tagged utterances' draws among the classes. The untagged keep their own share."""
+        config, labels, classes = self.config, column.labels(), len(column.classes)
+        tagged = labels < classes
+        totals = np.bincount(labels, weights, classes + 1)[:classes]
+        self.shares = column.per_class("sampling.class_weights", config.class_weights)
+        if config.makeup:
+            self.shares = column.per_class("sampling.makeup", config.makeup, np.nan)
+            for name, count, total in zip(column.classes, self.shares, totals, strict=True):
+                if np.isnan(count):
+                    raise UserError(f"sampling.makeup: no count for the class {name}; 0 leaves it out")
+                if count and not total:
+                    raise UserError(f"sampling.makeup: every utterance of the class {name} has weight 0")
+        elif config.per_class:
+            self.shares *= totals > 0
+            if (present := np.count_nonzero(self.shares)) < (wanted := self.group // config.per_class):
+                raise UserError(
+                    f"sampling.per_class: a group of {self.group} takes {wanted} classes, but "
+                    f"{column.field} has {present}; lower sampling.group or raise sampling.per_class"
+                )
+        else:
+            self.shares *= np.bincount(
+                labels[tagged], weights[tagged] * self._tempered(labels[tagged]), classes
+            )
+        factors = self.shares / np.maximum(totals, 1e-300) * (totals.sum() / max(self.shares.sum(), 1e-300))
+        sizes = np.bincount(labels, minlength=classes + 1)
+        self.members = np.split(labels.argsort(kind="stable"), sizes.cumsum()[:-1])
+        return weights * np.append(factors, 1.0)[labels]
+
+    def epoch(self, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's draws. Each run of `group` draws is a group; only the last can be short."""
+        size = len(self.probabilities)
+        if not (self.config.makeup or self.config.per_class):
+            return draw(self.probabilities, size, rng)
+        groups = -(-size // self.group)
+        untagged = int(groups * self.probabilities[self.members[-1]].sum() + rng.random())
+        seats = np.full((groups, self.group), len(self.shares))  # The class that each draw comes from.
+        if per_class := self.config.per_class:
+            for row in seats[untagged:]:
+                row[:] = draw(self.shares, self.group // per_class, rng).repeat(per_class)
+        else:
+            seats[untagged:] = np.arange(len(self.shares)).repeat(self.shares.astype(int))
+        classes = rng.permutation(seats).ravel()
+        counts = np.bincount(classes, minlength=len(self.members))
+        draws = np.empty_like(classes)
+        draws[classes.argsort(kind="stable")] = np.concatenate(
+            [
+                members[draw(self.probabilities[members], count, rng)]
+                for members, count in zip(self.members, counts, strict=True)
+                if count
+            ]
+        )
+        return draws

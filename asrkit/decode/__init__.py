@@ -1,0 +1,1 @@
+"""From audio to text: the searches, the recognizer, and tuning."""

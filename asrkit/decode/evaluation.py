@@ -1,0 +1,114 @@
+"""Scoring a network on a corpus, with one pass of the encoder for any number of searches."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from asrkit.config.schema import InferenceConfig
+from asrkit.data.audio import SAMPLE_RATE
+from asrkit.data.dataset import Dataset
+from asrkit.data.tags import read_tag
+from asrkit.decode.encoded import encode
+from asrkit.decode.settings import Search
+from asrkit.decode.transcript import Collector, TagCollector
+from asrkit.model.network import Network
+from asrkit.model.spec import TagSpec
+from asrkit.scoring import Report, score
+from asrkit.scoring.tags import TagReport, score_classes, score_labels
+from asrkit.text import Tokenizer
+
+if TYPE_CHECKING:
+    from asrkit.decode.fusion import Fusion
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    search: Search | None  # None, as is the report, for a model that has only tag heads
+    report: Report | None
+    rtf: float  # seconds of work for a second of audio, from samples in memory to tokens
+    texts: list[str] = field(repr=False)
+    tags: dict[str, TagReport]
+    problems: list[dict[str, str]]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **(self.report.to_dict() if self.report else {"utterances": len(self.texts)}),
+            "rtf": self.rtf,
+            "search": asdict(self.search) if self.search else None,
+            "tags": {name: asdict(report) for name, report in self.tags.items()},
+            "problems": self.problems,
+        }
+
+    def __str__(self) -> str:
+        lines = [str(self.report)] if self.report else []
+        lines += [f"{name}: {report}" for name, report in self.tags.items()]
+        lines += [f"{one['id']} is scored on what audio there is: {one['reason']}" for one in self.problems]
+        return "\n".join([*lines, f"{self.search or 'tags only'}; real-time factor {self.rtf:.2g}"])
+
+
+def waves(dataset: Dataset) -> Iterator[np.ndarray]:
+    return map(dataset.audio, range(len(dataset)))
+
+
+def sample(dataset: Dataset, seconds: float) -> Dataset:
+    """A fixed random part of a dataset, with about this much audio at most."""
+    order = np.random.default_rng(0).permutation(len(dataset))
+    enough = np.searchsorted(dataset.samples[order].cumsum(), seconds * SAMPLE_RATE) + 1
+    return dataset.subset(np.sort(order[:enough]))
+
+
+def _score_tag(name: str, spec: TagSpec, dataset: Dataset, probabilities: np.ndarray) -> TagReport | None:
+    tags = {row: tag for row, one in enumerate(dataset) if (tag := read_tag(one, name)) is not None}
+    if spec.classifier == "multilabel" and tags:
+        truth = np.array([[tag.get(one, 0) > 0.5 for one in spec.classes] for tag in tags.values()])
+        return score_labels(truth, probabilities[list(tags)])
+    if not (labels := {row: max(tag, key=tag.__getitem__) for row, tag in tags.items() if tag}):
+        return None
+    numbers = {one: number for number, one in enumerate(spec.classes)}
+    truth = np.array([numbers.setdefault(label, len(numbers)) for label in labels.values()])
+    return score_classes(
+        truth.clip(max=1) if spec.classifier == "one_class" else truth, probabilities[list(labels)]
+    )
+
+
+def evaluate(
+    network: Network,
+    tokenizer: Tokenizer,
+    dataset: Dataset,
+    searches: Sequence[Search],
+    config: InferenceConfig,
+    fusion: "Fusion | None" = None,
+) -> list[Evaluation]:
+    """One evaluation for each search, or one for the tags alone. No utterance is skipped."""
+    collectors, tags = [Collector(tokenizer) for _ in searches], TagCollector()
+    spent, began = np.zeros(len(searches)), time.perf_counter()
+    for batch in encode(network, waves(dataset), config.decode.batch_seconds):
+        tags.add(batch)
+        if batch.encoder_frames.values.is_cuda:  # Or the first search would be charged for the encoder.
+            torch.cuda.synchronize(batch.encoder_frames.values.device)
+        for number, (search, collector) in enumerate(zip(searches, collectors, strict=True)):
+            start = time.perf_counter()
+            collector.add(batch, replace(batch).search(search, fusion))  # A copy, so each pays for its head.
+            spent[number] += time.perf_counter() - start
+    shared = time.perf_counter() - began - spent.sum()
+    seconds = max(dataset.samples.sum() / SAMPLE_RATE, 1e-9)
+    tag_reports = {
+        name: report
+        for name, spec in network.spec.tags.items()
+        if (report := _score_tag(name, spec, dataset, tags.probabilities(name)))
+    }
+    problems = [{"id": dataset[index].id, "reason": reason} for index, reason in dataset.problems.items()]
+    references, results = [utterance.text for utterance in dataset], []
+    for search, collector, own in zip(searches, collectors, spent, strict=True):
+        texts = collector.texts()
+        report = score(references, texts, config.score, tokenizer.normalizer)
+        results.append(
+            Evaluation(search, report, float((shared + own) / seconds), texts, tag_reports, problems)
+        )
+    return results or [
+        Evaluation(None, None, float(shared / seconds), [""] * len(dataset), tag_reports, problems)
+    ]

@@ -1,0 +1,103 @@
+"""The tuned settings in a model folder, and how overrides combine with them."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from asrkit.config.schema import METHODS, OWN_LM, DecodeConfig
+from asrkit.errors import UserError
+from asrkit.files import read_text, write_json
+from asrkit.model.folder import damaged
+
+FILE = "decode.json"
+LM_WEIGHT, BONUS = 0.4, 0.5  # for an LM that has not been tuned
+CTC_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class Search:
+    """One complete way of decoding."""
+
+    method: str
+    beam: int = 10
+    lm_weight: float = 0.0
+    bonus: float = 0.0
+    ctc_weight: float = CTC_WEIGHT
+    hotword_weight: float = 0.0
+    nbest: int = 1
+
+    @property
+    def greedy(self) -> bool:
+        return self.beam == 1 and not (self.lm_weight or self.bonus or self.hotword_weight)
+
+    def __str__(self) -> str:
+        if self.greedy:
+            return f"{self.method}, greedy"
+        return f"{self.method}, beam {self.beam}, LM weight {self.lm_weight:g}, bonus {self.bonus:g}"
+
+
+@dataclass(frozen=True)
+class Tuned:
+    method: str | None = None
+    lm: str | None = None  # a file in the model folder
+    searches: dict[str, Search] = field(default_factory=dict)  # the best of each method
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / FILE, asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Tuned":
+        if not (path := folder / FILE).exists():
+            return cls()
+        try:
+            values = json.loads(read_text(path))
+            for search in values["searches"].values():
+                DecodeConfig(**search)
+            tuned = cls(
+                **values | {"searches": {name: Search(**one) for name, one in values["searches"].items()}}
+            )
+            if tuned.lm and Path(tuned.lm).name != tuned.lm:
+                raise ValueError
+        except (ValueError, KeyError, TypeError, AttributeError, UserError):
+            raise damaged(path) from None
+        return tuned
+
+
+def methods(heads: list[str], wanted: str | None = None) -> list[str]:
+    """The methods that a model with these heads can use; only `wanted`, if that is given."""
+    needs = {method: {"ctc", "attention"} if method == "rescore" else {method} for method in METHODS}
+    usable = [method for method in METHODS if needs[method] <= set(heads)]
+    if wanted and wanted not in usable:
+        raise UserError(
+            f"decode.method={wanted}: the model lacks a head for it; it has {', '.join(usable) or 'none'}"
+        )
+    return [wanted] if wanted else usable
+
+
+def lm_path(config: DecodeConfig, tuned: Tuned, folder: Path) -> Path | None:
+    if config.lm == OWN_LM:
+        return folder / tuned.lm if tuned.lm else None
+    return Path(config.lm).expanduser() if config.lm else None
+
+
+def resolve(config: DecodeConfig, tuned: Tuned, heads: list[str]) -> Search:
+    """The tuned search of the chosen method, with the given settings on top."""
+    method = methods(heads, config.method or tuned.method)[0]
+    search = tuned.searches.get(method, Search(method))
+    if config.lm is None or (config.lm == OWN_LM and config.beam == 1):
+        search = replace(search, lm_weight=0.0, bonus=0.0)
+    elif config.lm != OWN_LM:
+        search = replace(search, lm_weight=LM_WEIGHT, bonus=BONUS)
+    if config.lm_weight and not (config.lm and (config.lm != OWN_LM or tuned.lm)):
+        raise UserError(f"decode.lm_weight={config.lm_weight}: there is no LM to weigh; set decode.lm")
+    if config.lm_weight == 0:  # The bonus was there to balance the LM.
+        search = replace(search, bonus=0.0)
+    given = {name: getattr(config, name) for name in ("beam", "lm_weight", "bonus", "ctc_weight")}
+    search = replace(search, **{name: value for name, value in given.items() if value is not None})
+    if config.nbest > search.beam:
+        raise UserError(
+            f"decode.nbest={config.nbest}: more than the beam of {search.beam}; raise decode.beam"
+        )
+    return replace(
+        search, nbest=config.nbest, hotword_weight=config.hotword_weight if config.hotwords else 0.0
+    )

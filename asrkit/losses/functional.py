@@ -1,0 +1,115 @@
+"""The losses as functions of tensors. Each returns a sum."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from asrkit.model.layout import Layout, Packed
+from asrkit.text import BLANK
+
+
+def ctc(log_probs: Tensor, layout: Layout, tokens: Packed) -> Tensor:
+    """-log P(tokens | frames), without padding or copying the whole vocabulary.
+
+    An alignment reads only the blank's and the labels' columns, so only they are gathered. PyTorch's backward
+    pass assumes a complete softmax, so they are normalised again. Every alignment takes one label from each
+    frame, so that changes all alignments by the same factor, which is put back. For the same reason the
+    spare columns of repeated labels and of padding do no harm.
+    """
+    labels = tokens.layout.pad(tokens.values)
+    columns = F.pad(labels, (1, 0), value=BLANK)
+    # Equal labels must share a column, since CTC needs a blank between them.
+    targets = (labels[:, :, None] == labels[:, None, :]).byte().argmax(2) + 1
+    gathered = log_probs.gather(1, columns.index_select(0, layout.rows))
+    scale = gathered.logsumexp(1, keepdim=True)
+    padded = layout.pad(gathered - scale).transpose(0, 1)
+    # The recursion adds hundreds of logarithms: in fp32 its rounding would depend visibly on the batch.
+    total = F.ctc_loss(padded.double(), targets, layout.lengths, tokens.layout.lengths, reduction="sum")
+    return total.to(log_probs.dtype) - scale.sum()
+
+
+def symmetric_kl(first: Tensor, second: Tensor) -> Tensor:
+    """The mean of the two KL divergences between log-probabilities, each with its target detached."""
+    pairs = (first, second.detach()), (second, first.detach())
+    there, back = (F.kl_div(guess, target, reduction="sum", log_target=True) for guess, target in pairs)
+    return (there + back) / 2
+
+
+def cross_entropy(
+    log_probs: Tensor,
+    targets: Tensor,
+    weights: Tensor | None = None,
+    smoothing: float = 0.0,
+    focal: float = 0.0,
+) -> Tensor:
+    """The sum over rows and classes of -weight * target * (1 - p)^focal * log p.
+
+    `targets` holds a class for each row, or a distribution. Smoothing mixes it with the uniform one.
+    """
+
+    def cost(log_p: Tensor) -> Tensor:  # The floor keeps the gradient finite at p = 1 when focal < 1.
+        return -log_p * (-log_p.expm1()).clamp(min=1e-30) ** focal if focal else -log_p
+
+    def weighted(costs: Tensor) -> Tensor:
+        return (costs if weights is None else costs * weights).sum()
+
+    if targets.dim() == 2:
+        total = weighted(cost(log_probs) * targets)
+    else:
+        costs = cost(log_probs.gather(1, targets[:, None])[:, 0])
+        total = (costs if weights is None else costs * weights[targets]).sum()
+    if smoothing:
+        columns = cost(log_probs).sum(0) if focal else -log_probs.sum(0)
+        total = (1 - smoothing) * total + smoothing * weighted(columns) / log_probs.shape[1]
+    return total
+
+
+def angular_margin(cosines: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """ArcFace: cos(theta) becomes cos(theta + margin) for each row's own class.
+
+    Past theta = pi - margin that would rise again and reward the worst rows, so there it falls on like cos.
+    """
+    cos = cosines.gather(1, labels[:, None])
+    sin = (1 - cos.square()).clamp(min=1e-12).sqrt()
+    moved = cos * math.cos(margin) - sin * math.sin(margin)
+    return cosines.scatter(
+        1, labels[:, None], moved.where(cos > -math.cos(margin), cos + math.cos(margin) - 1)
+    )
+
+
+def one_class(cosines: Tensor, compact: Tensor, scale: float, inner: float, outer: float) -> Tensor:
+    """OC-Softmax: the compact class's cosines above `inner`, all others below `outer`."""
+    return F.softplus(scale * torch.where(compact, inner - cosines, cosines - outer)).sum()
+
+
+def pairs(labels: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are each row's positives, and which its negatives, within its group."""
+    together, same = groups[:, None] == groups, labels[:, None] == labels
+    return together & same & ~np.eye(len(labels), dtype=bool), together & ~same
+
+
+def triplet(vectors: Tensor, positive: Tensor, negative: Tensor, margin: float, mining: str) -> Tensor:
+    """Over anchors with a positive and a negative: the hardest triplet's hinge, or the mean of all."""
+    anchors = positive.any(1) & negative.any(1)
+    distance = torch.cdist(vectors[anchors], vectors, compute_mode="donot_use_mm_for_euclid_dist")
+    positive, negative = positive[anchors], negative[anchors]
+    if not len(distance):
+        return distance.sum()
+    if mining == "hard":
+        farthest = distance.masked_fill(~positive, 0).amax(1)
+        return F.relu(farthest - distance.masked_fill(~negative, torch.inf).amin(1) + margin).sum()
+    anchor, other = positive.nonzero(as_tuple=True)
+    hinges = F.relu(distance[anchor, other, None] - distance[anchor] + margin) * negative[anchor]
+    return (hinges.sum(1) / (positive.sum(1) * negative.sum(1))[anchor]).sum()
+
+
+def contrastive(vectors: Tensor, positive: Tensor, negative: Tensor, temperature: float) -> Tensor:
+    """Supervised contrastive loss, over anchors with a positive."""
+    anchors = positive.any(1)
+    positive, others = positive[anchors], (positive | negative)[anchors]
+    logits = vectors[anchors] @ vectors.T / temperature
+    attracted = (logits * positive).sum(1) / positive.sum(1)
+    return (logits.masked_fill(~others, -torch.inf).logsumexp(1) - attracted).sum()

@@ -1,0 +1,116 @@
+"""From the `objective` section to checked terms, built in or from a user's file."""
+
+import importlib.util
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from asrkit.config.typed import suggest, typed
+from asrkit.data.dataset import Dataset
+from asrkit.errors import UserError
+from asrkit.losses import sequence, tags
+from asrkit.losses.term import Term, schedule
+from asrkit.model.spec import SEQUENCE_HEADS
+
+TYPES: dict[str, type[Term]] = {
+    "ctc": sequence.Ctc,
+    "inter_ctc": sequence.InterCtc,
+    "consistency": sequence.Consistency,
+    "attention": sequence.AttentionCe,
+    "paraformer": sequence.ParaformerCe,
+    "quantity": sequence.Quantity,
+    "tag": tags.TagCe,
+    "focal": tags.Focal,
+    "bce": tags.Bce,
+    "arcface": tags.ArcFace,
+    "oc_softmax": tags.OcSoftmax,
+    "triplet": tags.Triplet,
+    "contrastive": tags.Contrastive,
+}
+USUAL_TAGS = ("language", "emotion", "event", "sex", "gender")
+
+
+def _plugin(key: str, file: str, name: str) -> type[Term]:
+    path = Path(file).resolve()
+    spec = importlib.util.spec_from_file_location(f"asrkit_plugin_{crc32(bytes(path))}", path)
+    if not (path.is_file() and spec and spec.loader):
+        raise UserError(f"{key}.type: {file} is not a Python file; write FILE.py:CLASS")
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f"{file}:{lines[-1]}" if lines else file
+        raise UserError(f"{key}.type: {place}: {type(error).__name__}: {error}") from None
+    kind = getattr(module, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Term) and kind.loss is not Term.loss):
+        raise UserError(
+            f"{key}.type: {file} has no subclass of asrkit.losses.Term named {name} with a loss method"
+        )
+    return kind if "__dataclass_fields__" in vars(kind) else dataclass(kind)
+
+
+def _term(name: str, options: Any) -> Term:
+    key = f"objective.{name}"
+    if not isinstance(options, dict):
+        raise UserError(f"{key}={options}: a term is a set of options; write {key}.weight={options}")
+    options = dict(options)
+    kind = str(options.pop("type", name))
+    file, colon, class_name = kind.rpartition(":")
+    if not colon and kind not in TYPES:
+        hint = suggest(kind, TYPES)
+        raise UserError(f"{key}: no term of type {kind}; {hint} Name a type, or FILE.py:CLASS, in {key}.type")
+    term = typed(_plugin(key, file, class_name) if colon else TYPES[kind], options, key)
+    term.key = key
+    term.check()
+    return term
+
+
+def build_terms(objective: dict[str, Any]) -> dict[str, Term]:
+    """The terms whose weight is ever above 0."""
+    terms = {name: _term(name, options) for name, options in objective.items() if options is not None}
+    terms = {name: term for name, term in terms.items() if schedule(term)[:, 1].any()}
+    if not terms:
+        raise UserError(
+            "objective: no active term; give one a weight above 0, such as objective.ctc.weight=1"
+        )
+    built = heads(terms)
+    if not built and not any(isinstance(term, tags.TagTerm) for term in terms.values()):
+        raise UserError("objective: no term trains a head; add one, such as objective.ctc.weight=1")
+    for term in terms.values():
+        for head in set(term.reads) - set(built):
+            raise UserError(
+                f"{term.key}: needs the {head} head, which no term trains; "
+                f"give objective.{head}.weight a value above 0, or set {term.key}.weight=0"
+            )
+    return terms
+
+
+def heads(terms: dict[str, Term]) -> list[str]:
+    return [head for head in SEQUENCE_HEADS if any(term.trains == head for term in terms.values())]
+
+
+def expand_fields(objective: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """Replace a term whose field is `auto` by one term for each of the usual tags that varies in the data."""
+    expanded = {}
+    for name, options in objective.items():
+        if not options or options.get("field") != "auto" or options.get("weight") == 0:
+            expanded[name] = options
+            continue
+        found = [
+            field
+            for field in USUAL_TAGS
+            if len({str(one.field(field)) for one in dataset} - {"None", ""}) > 1
+        ]
+        if not found:
+            raise UserError(
+                f"objective.{name}: none of the fields {', '.join(USUAL_TAGS)} varies in the training data; "
+                f"name one with objective.{name}.field"
+            )
+        expanded |= {f"{name}_{field}": {"type": name} | options | {"field": field} for field in found}
+    return expanded

@@ -1,0 +1,144 @@
+"""Terms on transcripts."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrkit.config.schema import check_range, check_weights
+from asrkit.data.batch import Batch
+from asrkit.errors import UserError
+from asrkit.losses import functional
+from asrkit.losses.outputs import Outputs
+from asrkit.losses.term import Setup, Term
+from asrkit.text import BLANK
+
+PER_TOKEN = ("tokens", "frames", "utterances")
+
+
+@dataclass
+class Ctc(Term):
+    counts = PER_TOKEN
+    trains = "ctc"
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        return functional.ctc(outputs.ctc, outputs.layout, outputs.tokens)
+
+
+@dataclass
+class InterCtc(Term):
+    """CTC on an inner layer, through the last layer's head."""
+
+    layer: int | None = None  # from 1; the middle one by default
+    counts = PER_TOKEN
+    reads = ("ctc",)
+
+    def prepare(self, setup: Setup) -> None:
+        check_range(self.key, self, "layer", 1, setup.shape.layers)
+        self._layer = self.layer or (setup.shape.layers + 1) // 2
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        log_probs = outputs.network.ctc(outputs.layers[self._layer].values)
+        return functional.ctc(log_probs, outputs.layout, outputs.tokens)
+
+
+@dataclass
+class Consistency(Term):
+    """CR-CTC: two differently masked views should give the same posteriors."""
+
+    counts = PER_TOKEN
+    reads = ("ctc",)
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        return functional.symmetric_kl(outputs.ctc, outputs.second_view.ctc)
+
+
+@dataclass
+class Quantity(Term):
+    """Teaches Paraformer's predictor to count the tokens."""
+
+    counts = PER_TOKEN
+    reads = ("paraformer",)
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        return (outputs.cif_weights.sum(1) - outputs.layout.put(outputs.tokens.layout.lengths)).abs().sum()
+
+
+@dataclass
+class CrossEntropy(Term):
+    """The options that cross-entropies on tokens and on tags share."""
+
+    smoothing: float = 0.0
+    focal: float = 0.0  # gamma
+    class_weights: dict[Any, float] = dataclasses.field(default_factory=dict)
+
+    def check(self) -> None:
+        check_range(self.key, self, "smoothing", 0, 1)
+        check_range(self.key, self, "focal", 0, 20)
+        check_weights(f"{self.key}.class_weights", self.class_weights.values())
+
+    def weigh(self, weights: np.ndarray, shares: np.ndarray) -> None:
+        """Set the class weights, given how often the sampler draws each class."""
+        self.weights = weights
+        self.mean_weight = float(weights @ shares / shares.sum()) if self.class_weights else 1.0
+        if not self.mean_weight > 0:
+            raise UserError(f"{self.key}.class_weights: every class that is drawn has weight 0")
+
+    def cross_entropy(self, log_probs: Tensor, targets: Tensor) -> Tensor:
+        weights = torch.as_tensor(self.weights).to(log_probs) if self.class_weights else None
+        return functional.cross_entropy(log_probs, targets, weights, self.smoothing, self.focal)
+
+
+@dataclass
+class TokenCrossEntropy(CrossEntropy):
+    smoothing: float = 0.1
+    counts = ("expected", "weights", *PER_TOKEN)
+    ends = 0  # end tokens in each sentence's targets
+
+    def prepare(self, setup: Setup) -> None:
+        tokens, data = setup.tokenizer.tokens, setup.data
+        ids = {token: index for index, token in enumerate(tokens)} | {"<end>": BLANK}
+        weights = np.ones(len(tokens))
+        for token, weight in self.class_weights.items():
+            if str(token) not in ids:
+                raise UserError(
+                    f"{self.key}.class_weights: {token} is not one of the model's tokens or <end>"
+                )
+            weights[ids[str(token)]] = weight
+        shares = np.bincount(data.token_ids, setup.probabilities.repeat(data.token_counts), len(tokens))
+        shares[BLANK] = self.ends
+        self.weigh(weights, shares)
+
+    def denominator(self, batch: Batch) -> float:
+        if self.count in ("frames", "utterances"):
+            return super().denominator(batch)
+        if self.count == "weights":
+            return sum(self.weights[one.tokens].sum() + self.ends * self.weights[BLANK] for one in batch)
+        targets = sum(len(example.tokens) + self.ends for example in batch)
+        return targets if self.count == "tokens" else targets * self.mean_weight
+
+
+@dataclass
+class AttentionCe(TokenCrossEntropy):
+    trains = "attention"
+    ends = 1
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        log_probs, targets = outputs.attention
+        return self.cross_entropy(log_probs, targets.values)
+
+
+@dataclass
+class ParaformerCe(TokenCrossEntropy):
+    glance: float = 0.4  # the glancing sampler's ratio
+    trains = "paraformer"
+
+    def check(self) -> None:
+        super().check()
+        check_range(self.key, self, "glance", 0, 1)
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        return self.cross_entropy(outputs.paraformer(self.glance), outputs.tokens.values)

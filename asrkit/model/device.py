@@ -1,0 +1,35 @@
+"""Choosing the device, and setting the process up for it."""
+
+import ctypes
+import platform
+
+import torch
+
+from asrkit.errors import UserError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    cards = torch.cuda.device_count()
+    known = ["cpu", *["cuda"][:cards], *(f"cuda:{index}" for index in range(cards))]
+    if name not in known:
+        raise UserError(f"device={name}: not available here; choose from {', '.join(known)}")
+    return torch.device(name)
+
+
+def choose_precision(name: str | None, device: torch.device) -> torch.dtype:
+    """bf16 from Ampere on, fp16 on older cards, and fp32 on CPUs."""
+    if name is None and device.type == "cuda":
+        name = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(name or "", torch.float32)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large tensors' pages to the kernel, only to fault them in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

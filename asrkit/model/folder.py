@@ -1,0 +1,69 @@
+"""A trained model on disk: plain data only, so that opening one runs no code."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch.overrides import TorchFunctionMode
+
+from asrkit.config.schema import ModelConfig
+from asrkit.errors import UserError
+from asrkit.files import read_text, replacing, write_json
+from asrkit.model.network import Network
+from asrkit.model.spec import ModelSpec, Shape, TagSpec
+from asrkit.text import Tokenizer
+
+FORMAT = 1
+
+
+def check_format(path: Path, version: object) -> None:
+    if version != FORMAT:
+        raise UserError(f"{path}: format {version}, but this asrkit reads format {FORMAT}; upgrade asrkit")
+
+
+def damaged(path: Path) -> UserError:
+    return UserError(f"{path}: damaged, or from another model; copy the model folder again")
+
+
+def save_model(folder: Path, network: Network, tokenizer: Tokenizer) -> None:
+    tokenizer.save(folder)
+    write_json(folder / "config.json", {"format": FORMAT, **asdict(network.spec)})
+    with replacing(folder / "model.safetensors") as path:  # Last: it marks the folder as a model.
+        path.write_bytes(save({name: value.contiguous() for name, value in network.state_dict().items()}))
+
+
+def read_spec(folder: Path) -> ModelSpec:
+    path = folder / "config.json"
+    try:
+        values = json.loads(read_text(path))
+        check_format(path, values.pop("format"))
+        ModelConfig(**values["shape"])
+        tags = {field: TagSpec(**tag) for field, tag in values["tags"].items()}
+        return ModelSpec(**values | {"shape": Shape(**values["shape"]), "tags": tags})
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise damaged(path) from None
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips drawing the random weights that the stored ones replace."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        skip = getattr(func, "__module__", None) == "torch.nn.init"
+        return None if skip else func(*args, **kwargs or {})
+
+
+def load_model(folder: Path, device: torch.device | str = "cpu") -> tuple[Network, Tokenizer]:
+    spec, tokenizer, path = read_spec(folder), Tokenizer.load(folder), folder / "model.safetensors"
+    if len(tokenizer) != spec.vocabulary:
+        raise damaged(folder / "tokenizer.json")
+    try:
+        with _Uninitialised():
+            network = Network(spec)
+        network.load_state_dict(load_file(path))
+    except (SafetensorError, RuntimeError, TypeError):
+        raise damaged(path) from None
+    return network.to(device).eval(), tokenizer

@@ -1,0 +1,1 @@
+"""Training: preparing a run, the update step, the loop, and the closing report."""

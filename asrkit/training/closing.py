@@ -1,0 +1,85 @@
+"""After the last update: the LM, tuning, and the test results."""
+
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from asrkit.config.schema import OWN_LM
+from asrkit.decode.evaluation import Evaluation, evaluate
+from asrkit.decode.recognizer import build_fusion
+from asrkit.decode.settings import Search, Tuned
+from asrkit.decode.tune import tune
+from asrkit.files import write_lines
+from asrkit.lm import read_sentences, train_lm
+from asrkit.model.network import Network
+from asrkit.training.monitor import say
+from asrkit.training.prepare import Job
+from asrkit.training.run_folder import RunFolder
+
+
+def _build_lm(job: Job, path: Path) -> None:
+    """From the training transcripts and `lm.text`; never from dev or test text."""
+    tokens, config = job.tokenizer.tokens, job.config.lm
+    own = ([tokens[one] for one in job.data.tokens(index)] for index in range(len(job.data.dataset)))
+    train_lm(chain(own, read_sentences(config.text, job.tokenizer)), path, config.order, config.prune, tokens)
+
+
+def _tune(job: Job, folder: RunFolder) -> Tuned:
+    config = job.config
+    if config.decode.lm == OWN_LM:
+        _build_lm(job, lm := folder.model / "lm.arpa")
+        config = replace(config, decode=replace(config.decode, lm=str(lm)))
+    say("Tuning the searches on the dev set.")
+    tuning = tune(folder.model, job.corpora.dev, config)
+    say(str(tuning))
+    return tuning.tuned
+
+
+def _variants(tuned: Tuned) -> list[tuple[Search | None, Search, Search | None]]:
+    """For each method: greedy, a beam alone, and the tuned beam with the LM."""
+    return [
+        (
+            Search(method, beam=1) if method != "rescore" else None,
+            replace(search, lm_weight=0.0, bonus=0.0) if tuned.lm else search,
+            search if tuned.lm else None,
+        )
+        for method, search in tuned.searches.items()
+    ]
+
+
+def _table(tuned: Tuned, results: dict[Search | None, Evaluation]) -> list[str]:
+    def cell(search: Search | None) -> str:
+        report = results[search].report if search else None
+        return f"{report.cer.rate:7.2%} {results[search].rtf:8.5f}" if report else f"{'-':>7} {'-':>8}"
+
+    lines = [
+        f"{'':13}{'greedy':>16}  {'beam':>16}  {'beam + LM':>16}",
+        f"{'method':13}" + "    CER      RTF  " * 3,
+    ]
+    for method, row in zip(tuned.searches, _variants(tuned), strict=True):
+        lines.append(f"{method + ' *' * (method == tuned.method):13}" + "  ".join(map(cell, row)))
+    return [*lines, "* chosen on the dev set, and stored with the model"]
+
+
+def close(job: Job, network: Network, folder: RunFolder) -> tuple[dict[str, Any], str]:
+    """The results, as data and as text. With no test set they are the dev set's."""
+    split, dataset = ("test", job.corpora.test) if job.corpora.test else ("dev", job.corpora.dev)
+    tuned, fusion, searches = Tuned(), None, []
+    if network.spec.heads:
+        tuned = _tune(job, folder)
+        fusion = build_fusion(job.tokenizer, folder.model / tuned.lm if tuned.lm else None, None)
+        searches = list(dict.fromkeys(filter(None, chain(*_variants(tuned)))))
+    results = {
+        one.search: one for one in evaluate(network, job.tokenizer, dataset, searches, job.config, fusion)
+    }
+    chosen = results[tuned.searches.get(tuned.method or "")]
+    rows = ({"id": one.id, "text": text} for one, text in zip(dataset, chosen.texts, strict=True))
+    write_lines(folder.path / f"{split}.hyp.jsonl", rows)
+    title = (
+        "Test set"
+        if split == "test"
+        else "Dev set (no data.test was given; tuning on it flatters these figures)"
+    )
+    text = "\n".join([title, *(_table(tuned, results) if searches else []), "", str(chosen)])
+    return {"split": split, **chosen.to_dict(), "searches": [one.to_dict() for one in results.values()]}, text

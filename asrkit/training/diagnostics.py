@@ -1,0 +1,49 @@
+"""How the terms pull on the shared encoder."""
+
+import math
+from collections import defaultdict
+from itertools import combinations
+from statistics import fmean
+
+from torch import Tensor
+
+NORM, COSINE = "term_grad_norm/", "term_cosine/"
+
+
+def compare(gradients: dict[str, Tensor]) -> dict[str, float]:
+    """Each term's gradient norm, weight included, and the cosine between each pair."""
+    norms = {name: float(gradient.norm()) for name, gradient in gradients.items()}
+    if not all(map(math.isfinite, norms.values())):
+        return {}
+    metrics = {NORM + name: norm for name, norm in norms.items()}
+    for one, other in combinations([name for name, norm in norms.items() if norm], 2):
+        metrics[f"{COSINE}{one} vs {other}"] = (
+            float(gradients[one] @ gradients[other]) / norms[one] / norms[other]
+        )
+    return metrics
+
+
+def summarise(history: list[dict[str, float]]) -> str:
+    """Which term dominates and which pairs conflict, over all of a run's measurements."""
+    shares, cosines = defaultdict(list), defaultdict(list)
+    for metrics in history:
+        total = sum(value for key, value in metrics.items() if key.startswith(NORM)) or 1.0
+        for key, value in metrics.items():
+            if key.startswith(NORM):
+                shares[key.removeprefix(NORM)].append(value / total)
+            else:
+                cosines[key.removeprefix(COSINE)].append(value)
+    ranked = sorted(((sum(values) / len(history), name) for name, values in shares.items()), reverse=True)
+    lines = [
+        f"Gradient on the encoder, measured {len(history)} times: {ranked[0][1]} dominates.",
+        "  share of the norms: " + ", ".join(f"{name} {share:.0%}" for share, name in ranked),
+    ]
+    for pair, values in sorted(cosines.items(), key=lambda item: fmean(item[1])):
+        verdict = ": they conflict" if fmean(values) < 0 else ""
+        negative = sum(value < 0 for value in values)
+        lines.append(
+            f"  {pair}: mean cosine {fmean(values):+.2f}, negative {negative} of {len(values)} times{verdict}"
+        )
+    if cosines and all(fmean(values) >= 0 for values in cosines.values()):
+        lines.append("  No pair conflicts.")
+    return "\n".join(lines)

@@ -1,0 +1,104 @@
+"""Parameter groups, the learning-rate schedule, clipping and loss scaling."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from asrkit.config.schema import GroupConfig, OptimConfig
+from asrkit.errors import UserError
+from asrkit.model.network import Network
+from asrkit.training.muon import Muon
+
+REST = "default"  # the group of all parameters that no other group names
+
+
+def lr_factor(config: OptimConfig, progress: float) -> float:
+    """Rise over the first `warmup` of the run, hold, and fall to zero over the last `decay`."""
+    rise = progress / config.warmup if config.warmup else 1.0
+    fall = min(1.0, max(0.0, 1 - progress) / config.decay) if config.decay else 1.0
+    return min(rise, fall if config.shape == "linear" else (1 - math.cos(math.pi * fall)) / 2)
+
+
+def assign_groups(config: OptimConfig, names: list[str]) -> dict[str, str]:
+    """Each parameter's group: that of the innermost module which a group names."""
+    owners: dict[str, str] = {}
+    prefixes = [(module, group) for group, one in config.groups.items() for module in one.modules or [group]]
+    for module, group in sorted(prefixes, key=lambda pair: len(pair[0])):
+        inside = [name for name in names if f"{name}.".startswith(f"{module}.")]
+        if not inside and (module, group) != (REST, REST):
+            tops = ", ".join(dict.fromkeys(name.split(".")[0] for name in names))
+            raise UserError(
+                f"optim.groups.{group}: no module {module}; name {tops} or a part like encoder.layers.0"
+            )
+        owners |= dict.fromkeys(inside, group)
+    return {name: owners.get(name, REST) for name in names}
+
+
+class Optimizer:
+    def __init__(self, config: OptimConfig, network: Network, terms: nn.Module, scaled: bool):
+        self.config = config
+        named = dict(network.named_parameters()) | dict(terms.named_parameters("objective"))
+        self.parameters = list(named.values())
+        self.groups = {REST: GroupConfig()} | config.groups
+        buckets = defaultdict(list)
+        for name, group in assign_groups(config, list(named)).items():
+            matrix = named[name].dim() > 1
+            # Muon suits maps between hidden spaces, not embeddings, classifiers or convolution kernels.
+            hidden = named[name].dim() == 2 and (".layers." in name or name.startswith("encoder.stem"))
+            buckets[group, matrix, hidden and config.name == "muon"].append(named[name])
+        adamw: list[dict[str, Any]] = []
+        muon: list[dict[str, Any]] = []
+        for (group, matrix, orthogonal), parameters in buckets.items():
+            own = self.groups[group].weight_decay
+            decay = (config.weight_decay if own is None else own) if matrix else 0.0
+            entry = {"params": parameters, "name": group, "lr": config.lr, "weight_decay": decay}
+            (muon if orthogonal else adamw).append(entry)
+        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(adamw, betas=(0.9, 0.98), fused=True)]
+        self.parts += [Muon(muon)] if muon else []
+        if all(self.groups[group].freeze == 1 for group, *_ in buckets):
+            raise UserError("optim.groups: every module is frozen for the whole run; leave one to train")
+        self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, 2.0**10, enabled=scaled)
+
+    def schedule(self, progress: float) -> dict[str, float]:
+        """Set, and return, each group's learning rate at this point of the run. Frozen groups get 0."""
+        rates, rate = {}, self.config.lr * lr_factor(self.config, progress)
+        for part in self.parts:
+            for entry in part.param_groups:
+                group = self.groups[entry["name"]]
+                live = progress >= group.freeze and group.freeze < 1
+                entry["lr"] = rates[entry["name"]] = rate * group.lr_scale if live else 0.0
+                if entry["params"][0].requires_grad != live:
+                    for parameter in entry["params"]:
+                        parameter.requires_grad_(live)
+        return rates
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def step(self) -> float:
+        """Clip and apply the gradient, and return its norm. One that is not finite is not applied."""
+        if not (grads := [one.grad for one in self.parameters if one.grad is not None]):
+            return 0.0
+        for part in self.parts:
+            self.scaler.unscale_(part)
+        norm = float(torch.stack(torch._foreach_norm(grads)).norm())
+        if math.isfinite(norm):
+            if 0 < self.config.clip < norm:
+                torch._foreach_mul_(grads, self.config.clip / norm)
+            for part in self.parts:
+                part.step()
+        self.scaler.update()
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts], "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for part, saved in zip(self.parts, state["parts"], strict=True):
+            part.load_state_dict(saved)
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])

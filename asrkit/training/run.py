@@ -1,0 +1,116 @@
+"""One whole run: data, tokenizer, training, LM, test CER."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from asrkit.config.compose import compose, to_yaml
+from asrkit.config.overrides import default_name
+from asrkit.config.schema import OWN_LM, Config
+from asrkit.decode.recognizer import build_fusion
+from asrkit.decode.settings import methods
+from asrkit.errors import UserError
+from asrkit.files import model_dir, read_text, write_json, write_lines, write_text
+from asrkit.lm import read_sentences
+from asrkit.losses.registry import build_terms, heads
+from asrkit.model.device import choose_device, keep_freed_memory
+from asrkit.model.folder import save_model
+from asrkit.training.closing import close
+from asrkit.training.corpora import load_corpora
+from asrkit.training.diagnostics import summarise
+from asrkit.training.loop import Trainer
+from asrkit.training.monitor import say
+from asrkit.training.prepare import Job, prepare
+from asrkit.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Run:
+    run_dir: Path
+    results: dict[str, Any] = field(repr=False)  # as in results.json
+    summary: str = field(repr=False)
+
+    def __fspath__(self) -> str:  # So that `asrkit.load(run)` works.
+        return str(self.run_dir)
+
+    def __str__(self) -> str:
+        return f"{self.summary}\nModel: {self.run_dir / 'model'}"
+
+
+def check(arguments: Sequence[str]) -> tuple[Config, RunFolder]:
+    """The config and its run folder, refusing all that can be refused without reading a corpus."""
+    config = compose(arguments)
+    decode, built = config.decode, heads(build_terms(config.objective))
+    methods(built, decode.method)
+    choose_device(config.device)
+    if config.init:
+        model_dir(config.init)
+    if decode.hotwords or decode.nbest > 1:
+        raise UserError(
+            "decode.hotwords and decode.nbest are not stored; give them to evaluate or transcribe"
+        )
+    if decode.lm is None and decode.lm_weight:
+        raise UserError(f"decode.lm_weight={decode.lm_weight}: there is no LM to weigh; set decode.lm")
+    paths = [("lm.text", path) for path in config.lm.text] + [("decode.lm", decode.lm)] * (
+        decode.lm != OWN_LM
+    )
+    for key, path in [
+        *paths,
+        ("augment.noise", config.augment.noise),
+        ("augment.reverb", config.augment.reverb),
+    ]:
+        if path and not Path(path).expanduser().exists():
+            raise UserError(f"{key}={path}: not found; check the path")
+    path = Path(config.run_dir).expanduser() if config.run_dir else Path("runs", default_name(arguments))
+    return config, RunFolder(path, config)
+
+
+def _check_closing(job: Job) -> None:
+    """Read now what only the end of the run uses, so that a bad file cannot waste the training."""
+    for _ in read_sentences(job.config.lm.text):
+        pass
+    if job.config.decode.lm not in (None, OWN_LM):
+        build_fusion(job.tokenizer, Path(str(job.config.decode.lm)).expanduser(), None)
+    for split, dataset in (("dev", job.corpora.dev), ("test", job.corpora.test)):
+        if dataset and job.network.spec.heads and not any(job.tokenizer.encode(one.text) for one in dataset):
+            raise UserError(
+                f"the {split} set has no text to score against; give data.{split} with transcripts"
+            )
+
+
+def train(arguments: Sequence[str]) -> Run:
+    config, folder = check(arguments)
+    corpora = load_corpora(config.data, config.seed)
+    results, summary = folder.path / "results.json", folder.path / "results.txt"
+    job = None if results.exists() else prepare(config, corpora)
+    if job:
+        _check_closing(job)
+    with folder.claim(corpora.fingerprint()):
+        if job:
+            _train(job, folder, results, summary)
+        else:
+            say(f"{folder.path} is already trained.")
+    return Run(folder.path, json.loads(read_text(results)), read_text(summary).rstrip())
+
+
+def _train(job: Job, folder: RunFolder, results: Path, summary: Path) -> None:
+    say(f"Run folder: {folder.path}\n{job}")
+    write_text(folder.path / "config.yaml", to_yaml(replace(job.config, run_dir=None)))
+    if job.skipped:
+        write_lines(folder.path / "skipped.jsonl", job.skipped)
+    keep_freed_memory()
+    trainer = Trainer(job, folder)
+    state = trainer.run()
+    say(f"Keeping the averaged weights of update {state.best_step} of {state.step}.")
+    save_model(folder.model, trainer.average, job.tokenizer)
+    values, text = close(job, trainer.average, folder)
+    write_text(summary, (f"{summarise(state.diagnostics)}\n\n" if state.diagnostics else "") + text + "\n")
+    training = {
+        "steps": state.step,
+        "best_step": state.best_step,
+        "epochs": state.epochs,
+        "seconds": state.seconds,
+    }
+    write_json(results, values | {"training": training})  # Last: it marks the run as finished.

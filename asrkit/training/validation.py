@@ -1,0 +1,48 @@
+"""Judging a network on the dev set, by real decoding."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from asrkit.data.tags import TagColumn
+from asrkit.decode.encoded import encode
+from asrkit.decode.evaluation import evaluate, sample, waves
+from asrkit.decode.settings import Search
+from asrkit.model.network import Network
+from asrkit.training.prepare import Job
+
+DEV_SECONDS = 3600
+SAMPLES = 3
+CENTROID_UTTERANCES = 20  # of each class
+
+
+def validate(network: Network, job: Job) -> tuple[dict[str, float], dict[str, float], list[dict[str, str]]]:
+    """Each head's greedy CER, each tag's balanced accuracy, and a few transcripts."""
+    _fit_centroids(network, job)
+    dev, heads = sample(job.corpora.dev, DEV_SECONDS), network.spec.heads
+    results = evaluate(network, job.tokenizer, dev, [Search(head, beam=1) for head in heads], job.config)
+    by_head = dict(zip(heads, results, strict=False))
+    samples = [
+        {"id": dev[row].id, "reference": dev[row].text}
+        | {head: one.texts[row] for head, one in by_head.items()}
+        for row in range(min(SAMPLES, len(dev)))
+    ]
+    cers = {head: one.report.cer.rate for head, one in by_head.items() if one.report}
+    return cers, {name: report.balanced_accuracy for name, report in results[0].tags.items()}, samples
+
+
+@torch.no_grad()
+def _fit_centroids(network: Network, job: Job) -> None:
+    """A head that only metric terms train has no classifier: its prototypes are the classes' mean directions."""
+    for field, head in network.tag_heads.items():
+        if head.spec.classifier != "centroid":
+            continue
+        labels = TagColumn.read("objective", field, job.data.dataset).labels()
+        order = np.random.default_rng(0).permutation(np.flatnonzero(labels < len(head.spec.classes)))
+        order = order[labels[order].argsort(kind="stable")]
+        rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+        chosen = order[rank < CENTROID_UTTERANCES]
+        centroids = head.out.weight.zero_()
+        for batch in encode(network, waves(job.data.dataset.subset(chosen)), job.config.decode.batch_seconds):
+            classes = batch.encoder_frames.layout.put(labels[chosen[batch.indices]])
+            centroids.index_add_(0, classes, F.normalize(head.embed(batch.encoder_frames)))

@@ -1,0 +1,2 @@
+# The size is chosen from the hours of training audio.
+{}

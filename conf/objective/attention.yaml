@@ -1,0 +1,1 @@
+attention: {weight: 1.0}

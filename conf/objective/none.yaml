@@ -1,0 +1,2 @@
+# No terms, for a recipe that lists all of its own.
+{}

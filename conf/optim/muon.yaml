@@ -1,0 +1,2 @@
+# Muon for the hidden matrices, AdamW for the rest.
+name: muon
