@@ -54,6 +54,7 @@ class Posteriors:
         return [part.numpy() for part in self.rows.split(self.lengths.tolist())]
 
 
+@torch.inference_mode()
 def encode(recognizer, path):
     dataset, parts, texts = load_dataset([path]), [], []
     chosen = set(np.random.default_rng(0).permutation(len(dataset))[:UTTERANCES].tolist())

@@ -10,7 +10,7 @@ import numpy as np
 from asrkit.decode.binding import bind
 from asrkit.decode.hotwords import build_hotwords, read_hotwords
 from asrkit.decode.lexicon import build_lexicon
-from asrkit.decode.scorer import Scorer
+from asrkit.decode.scorer import MEMO, Scorer
 from asrkit.decode.spelling import Alphabet
 from asrkit.errors import UserError
 from asrkit.lm import LanguageModel
@@ -43,7 +43,8 @@ class Fusion:
         if lm is not None:
             table, bound = _read_only(lm.table), bind(lm, tokenizer, alphabet)
             token_ids, lexicon = (bound, lexicon) if isinstance(bound, np.ndarray) else (token_ids, bound)
-        scorer = Scorer(0.0, 0.0, 0.0, 0.0, table, token_ids, lexicon, phrases, alphabet.spellings())
+        memo = np.tile(np.array([0, -1], np.int64), (MEMO, 1))  # no question is negative
+        scorer = Scorer(0.0, 0.0, 0.0, 0.0, table, token_ids, lexicon, phrases, alphabet.spellings(), memo)
         return cls(scorer, len(tokenizer), lm is not None, max((h.weight for h in listed), default=None))
 
     def weighted(self, lm_weight: float = 0.0, bonus: float = 0.0, hotword_weight: float = 0.0) -> Self:

@@ -15,6 +15,7 @@ from asrkit.decode.spelling import BOUNDARY, Spellings
 from asrkit.lm.table import Table, finish, step
 
 END = 0
+MEMO = 1 << 14  # entries
 UNKNOWN_CHARACTER = -3.0  # added to <unk> for each character, or gluing words together would pay
 _READINGS = 12  # the most that a prefix keeps; Mandarin has two or three
 
@@ -31,6 +32,7 @@ class Scorer(NamedTuple):
     lexicon: Lexicon
     hotwords: Table
     spellings: Spellings
+    memo: np.ndarray  # [MEMO, 2], for `_match`
 
 
 STATE = np.dtype(
@@ -80,14 +82,30 @@ def advance(scorer: Scorer, old: Any, token: int, new: Any, needed: float) -> No
         new.lm += gain
     new.score = scorer.lm_weight * new.lm + scorer.hotword_weight * new.hotwords + scorer.bonus * new.length
     if scorer.hotword_weight != 0 and new.score + (scorer.gain - scorer.bonus) > needed:
-        state = np.int64(old.hotword_state)
-        for at in range(spellings.first[row], spellings.first[row + 1]):
-            gain, state = step(scorer.hotwords, state, np.int64(spellings.symbols[at]))
-            new.hotwords += gain
-        if token == END:
-            new.hotwords += finish(scorer.hotwords, state)
-        new.hotword_state = state
-        new.score += scorer.hotword_weight * (new.hotwords - old.hotwords)
+        gain, new.hotword_state = _match(scorer, np.int64(old.hotword_state), row)
+        new.hotwords += gain
+        new.score += scorer.hotword_weight * gain
+
+
+@inner
+def _match(scorer: Scorer, state: Any, row: int) -> tuple[Any, Any]:
+    """The hotwords' gain and next state over one token's spelling, remembered for the next time.
+
+    Threads share the memo with no lock. An entry is (answer, question ^ answer), so a torn one is a miss.
+    """
+    question, spellings = (state << 32) + row, scorer.spellings
+    entry = scorer.memo[(question * 0x5851F42D4C957F2D >> 48) & (MEMO - 1)]
+    answer = entry[0]
+    if entry[1] ^ answer != question:
+        total = 0.0
+        for symbol in spellings.symbols[spellings.first[row] : spellings.first[row + 1]]:
+            gain, state = step(scorer.hotwords, state, np.int64(symbol))
+            total += gain
+        if row >> 1 == END:
+            total += finish(scorer.hotwords, state)
+        answer = (np.int64(np.float32(total).view(np.int32)) << 32) + state
+        entry[0], entry[1] = answer, question ^ answer
+    return np.float64(np.int32(answer >> 32).view(np.float32)), answer & 0xFFFFFFFF
 
 
 @inner
