@@ -4,7 +4,8 @@
 
 The peers are not asrkit's dependencies: pip install flashlight-text kenlm pygtrie, and pyctcdecode with
 --no-deps. Everything is tuned on DEV and measured on TEST. flashlight gets its best weights, then the
-narrowest search within 1% (relative) of its best CER; asrkit gets the narrowest that is no worse than that.
+narrowest search within 1% (relative) of its best CER; asrkit gets the narrowest that meets the same bar.
+The peers need a plain ARPA file in the model's letter case, such as `asrkit lm train` writes.
 """
 
 import argparse
@@ -32,7 +33,7 @@ from asrkit.text import SPACE
 UTTERANCES = 400  # the most that are used of each set
 TUNING_SECONDS = 15  # for each stage; a stage that runs out says so
 WEIGHTS = {
-    "lm_weight": [0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0, 1.5, 2.0],
+    "lm_weight": [0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0, 1.5, 2.0],
     "bonus": [-2, -1, 0, 0.5, 1, 1.5, 2, 3, 4, 6],
 }
 WIDTHS = {  # from wide to narrow
@@ -203,7 +204,9 @@ class Tuner:
         return self.descend(tuned, WIDTHS, (-1,), lambda new, old: self.cer(new) < 0.995 * self.cer(old))
 
     def narrowest(self, setting, cer):
-        return self.descend(setting, WIDTHS, (1, 2), lambda new, _: self.cer(new) <= cer)
+        """The narrowest search within 1% (relative) of `cer`, or of `setting`'s if that is higher."""
+        limit = 1.01 * max(cer, self.cer(setting))
+        return self.descend(setting, WIDTHS, (1, 2), lambda new, _: self.cer(new) <= limit)
 
 
 def compare(tokenizer, dev, test, path):
@@ -214,12 +217,13 @@ def compare(tokenizer, dev, test, path):
     theirs = Tuner(Flashlight(tokenizer, path, lm.words if fusion.word_level else []), dev)
     ours.cer(START)  # compiles
     their_best, our_best = theirs.most_accurate(), ours.most_accurate()
-    their_fast = theirs.narrowest(their_best, 1.01 * theirs.cer(their_best))
+    their_fast = theirs.narrowest(their_best, theirs.cer(their_best))
     default = {"lm_weight": our_best["lm_weight"], "bonus": our_best["bonus"], "beam": 10}
     runs = [
         ("asrkit, no LM", ours.system, {"lm_weight": 0, "bonus": 0, "beam": 10}),
         ("asrkit, default pruning", ours.system, default),
-        ("asrkit, tuned", ours.system, ours.narrowest(our_best, theirs.cer(their_fast))),
+        ("asrkit, tuned", ours.system, ours.narrowest(our_best, theirs.cer(their_best))),
+        ("asrkit, flashlight's widths", ours.system, our_best | {name: their_fast[name] for name in WIDTHS}),
         ("flashlight, tuned", theirs.system, their_fast),
         ("flashlight, most accurate", theirs.system, their_best),
         ("pyctcdecode, asrkit's weights", Pyctcdecode(tokenizer, path, fusion.word_level), default),
