@@ -42,8 +42,8 @@ def tune(model: str | os.PathLike[str], data: str | os.PathLike[str], overrides:
     """Tune the decoding on a dev set and store the result with the model, as `asrkit tune` does."""
     from asrkit.config.overrides import as_arguments, parse
     from asrkit.config.schema import InferenceConfig
-    from asrkit.data.dataset import load_dataset
     from asrkit.data.corpora import split_file
+    from asrkit.data.dataset import load_dataset
     from asrkit.files import model_dir
 
     folder, config = model_dir(model), parse(InferenceConfig, as_arguments(overrides))

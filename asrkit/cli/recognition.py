@@ -26,7 +26,7 @@ def add_parser(commands: Any) -> None:
             )
             parser.add_argument("words", nargs="*", metavar="key=value", help=KEYS)
         parser.set_defaults(run=run)
-        return parser  # type: ignore[no-any-return]
+        return parser
 
     evaluate = command("evaluate", "the error rates of a model on a corpus", _evaluate, "test")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")

@@ -86,7 +86,8 @@ def _store(path: Path, name: str, depth: int = 0) -> dict[str, Any]:
     if not isinstance(defaults, list) or depth > 20:
         raise UserError(f"{path}: `defaults` must be a list of recipes and groups, with no cycle")
     bases: list[Any] = []
-    groups, budget = {}, {}
+    groups: dict[str, Any] = {}
+    budget: dict[str, Any] = {}
     for entry in defaults:
         if isinstance(entry, dict):
             groups |= {str(key).removeprefix("override").strip(" /"): value for key, value in entry.items()}

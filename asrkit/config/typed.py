@@ -40,6 +40,10 @@ def _keys(schema: Any, prefix: str = "") -> Iterable[str]:
 
 def typed(schema: type[T], values: dict[str, Any], section: str = "", interpolate: bool = False) -> T:
     prefix = f"{section}." if section else ""
+    for field in dataclasses.fields(schema):  # type: ignore[arg-type]
+        if dataclasses.is_dataclass(field.type) and not isinstance(values.get(field.name, {}), dict):
+            keys = ", ".join(_keys(field.type))
+            raise UserError(f"{prefix}{field.name}: a section, not a value; set one of its keys: {keys}")
     try:
         merged = OmegaConf.merge(OmegaConf.structured(schema), values if interpolate else escaped(values))
         return cast(T, OmegaConf.to_object(merged))

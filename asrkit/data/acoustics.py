@@ -58,5 +58,6 @@ class Acoustics:
             index = int(rng.integers(len(self.noises)))
             start = int(rng.integers(max(0, self.noises.samples[index] - len(wave)) + 1))
             noise = self.noises.audio(index, start, len(wave))
-            wave = add_noise(wave, noise, rng.uniform(*self.config.snr_db))
+            lowest, highest = self.config.snr_db
+            wave = add_noise(wave, noise, rng.uniform(lowest, highest))
         return wave

@@ -97,9 +97,9 @@ def evaluate(
     shared = time.perf_counter() - began - spent.sum()
     seconds = max(dataset.samples.sum() / SAMPLE_RATE, 1e-9)
     tag_reports = {
-        name: report
+        name: found
         for name, spec in network.spec.tags.items()
-        if (report := _score_tag(name, spec, dataset, tags.probabilities(name)))
+        if (found := _score_tag(name, spec, dataset, tags.probabilities(name)))
     }
     problems = [{"id": dataset[index].id, "reason": reason} for index, reason in dataset.problems.items()]
     references, results = [utterance.text for utterance in dataset], []

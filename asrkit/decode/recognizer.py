@@ -86,7 +86,7 @@ class Recognizer:
     def recognize(
         self, audio: Audio | Iterable[Audio], sample_rate: int | None = None, keep_going: bool = False
     ) -> list[Transcript]:
-        """Text, n-best list and tags for each recording. With `keep_going`, a bad one gets an `error` instead."""
+        """Text, n-best list and tags for each recording. With `keep_going`, a bad one gets an `error`."""
         errors: dict[int, str] = {}
 
         def wave(index: int, loading: Future[np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a network makes of a micro-batch, each part computed when a term first asks for it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from asrkit.model.augment import mask, perturbed_features
 from asrkit.model.ctc_head import ctc_clock
 from asrkit.model.layout import Layout, Packed, pack_tokens
 from asrkit.model.network import Network
+from asrkit.text import BLANK
 
 
 class Outputs:
@@ -70,11 +72,15 @@ class Outputs:
         """Log-probabilities, [frames, tokens]."""
         return self.network.ctc(self.frames.values)
 
-    @cached_property
-    def attention(self) -> tuple[Tensor, Packed]:
-        """Teacher-forced log-probabilities and their targets, end tokens included."""
+    def attention(self, heard: Sequence[Sequence[int]] | None = None) -> tuple[Tensor, Tensor]:
+        """Teacher-forced log-probabilities and their targets, end tokens included.
+
+        The decoder is fed the true tokens, or `heard` in their place.
+        """
+        tokens = [example.tokens for example in self.batch]
         clock = ctc_clock(self.ctc, self.layout) if "ctc" in self.network.spec.heads else None
-        return self.network.attention(replace(self.frames, clock=clock), [one.tokens for one in self.batch])
+        log_probs, _ = self.network.attention(replace(self.frames, clock=clock), heard or tokens)
+        return log_probs, pack_tokens([[*one, BLANK] for one in tokens], self.layout.device).values
 
     @cached_property
     def cif_weights(self) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from asrkit.config.schema import check_range, check_weights
-from asrkit.data.batch import Batch
+from asrkit.data.batch import Batch, Example
 from asrkit.errors import UserError
 from asrkit.losses import functional
 from asrkit.losses.outputs import Outputs
@@ -123,12 +123,25 @@ class TokenCrossEntropy(CrossEntropy):
 
 @dataclass
 class AttentionCe(TokenCrossEntropy):
+    corrupt: float = 0.5  # the share of input tokens swapped for others, so that it listens, not recites
     trains = "attention"
     ends = 1
 
+    def check(self) -> None:
+        super().check()
+        check_range(self.key, self, "corrupt", 0, 1)
+
+    def prepare(self, setup: Setup) -> None:
+        super().prepare(setup)
+        self._pool = setup.data.token_ids
+
+    def _corrupted(self, example: Example) -> list[int]:
+        swap, choice = example.rng("corrupt").random((2, len(example.tokens)))
+        others = self._pool[(choice * len(self._pool)).astype(int)]
+        return np.where(swap < self.corrupt, others, example.tokens).astype(int).tolist()
+
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        log_probs, targets = outputs.attention
-        return self.cross_entropy(log_probs, targets.values)
+        return self.cross_entropy(*outputs.attention([self._corrupted(example) for example in batch]))
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from asrkit.model.spec import TagSpec
 class TagTerm(Term):
     field: str = MISSING
     pooling: str | None = None  # mean, unless another term on this field asks for attentive
-    counts = ("rows",)
+    counts: ClassVar[tuple[str, ...]] = ("rows",)
     multilabel = False  # whether an utterance may have several classes
 
     def check(self) -> None:

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asrkit.model.decoder import Decoder
-from asrkit.model.layers import rotations
 from asrkit.model.layout import Layout, Packed, pack_tokens
 from asrkit.text import BLANK
 
@@ -67,7 +66,7 @@ class AttentionHead(Decoder):
     def step(self, cache: Cache, tokens: Tensor) -> Tensor:
         """Feed the last tokens, [utterances, beam]; get the next ones' log-probabilities."""
         x = self.embed(tokens.flatten())
-        turns = rotations(torch.full((1,), cache.steps, device=x.device), self.head_size)
+        turns = self.turns(torch.full((1,), cache.steps, device=x.device))
         if cache.steps == cache.past.shape[1]:
             cache.past = torch.cat([cache.past, torch.empty_like(cache.past)], dim=1)
         cache.steps += 1

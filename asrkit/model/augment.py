@@ -40,7 +40,7 @@ def _unmasked(size: int, masks: float, widest: float, rng: np.random.Generator) 
 
 
 def mask(features: Packed, batch: Batch, config: AugmentConfig, progress: float, view: int) -> Packed:
-    """SpecAugment. The masks widen over the first `config.ramp` of the run, so that learning starts quickly."""
+    """SpecAugment. Masks widen over the first `config.ramp` of the run, so that learning starts quickly."""
     if not (config.freq_masks or config.time_masks):
         return features
     layout, strength = features.layout, min(1.0, progress / config.ramp) if config.ramp else 1.0

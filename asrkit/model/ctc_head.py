@@ -9,6 +9,8 @@ from asrkit.model.layout import Layout
 from asrkit.model.linear import Linear
 from asrkit.text import BLANK
 
+SHARPNESS = 3
+
 
 class CtcHead(nn.Module):
     def __init__(self, dim: int, vocabulary: int):
@@ -29,9 +31,10 @@ def ctc_greedy(log_probs: Tensor, layout: Layout) -> list[list[int]]:
 def ctc_clock(log_probs: Tensor, layout: Layout) -> Tensor:
     """The expected number of tokens begun by each frame.
 
-    Token k begins at frame t when t has label k and t - 1 has not: p_t(k) (1 - p_{t-1}(k)).
+    Token k begins at frame t when t has label k and t - 1 has not: p_t(k) (1 - p_{t-1}(k)). The
+    posteriors are sharpened first, or small doubts would add up and leave the clock between two tokens.
     """
-    probs = log_probs[:, BLANK + 1 :].exp()
+    probs = (SHARPNESS * log_probs).softmax(1)[:, BLANK + 1 :]
     begun = probs.sum(1)
     begun[1:] -= (probs[1:] * probs[:-1]).sum(1) * (layout.positions[1:] > 0)
     return layout.unpad(layout.pad(begun).cumsum(1)) - begun / 2

@@ -5,6 +5,7 @@ Cross-attention is rotary too, on a shared scale: a token's position is its inde
 decoder learns from minutes of speech; finding the alignment by content alone takes many hours.
 """
 
+import torch
 from torch import Tensor, nn
 
 from asrkit.model.layers import FeedForward, Residual, SelfAttention, precise, rotate, rotations
@@ -13,6 +14,8 @@ from asrkit.model.linear import Linear
 from asrkit.model.spec import Shape
 
 TOKENS_PER_FEATURE = 0.05  # A steady clock for frames that come without one: five tokens a second.
+RADIANS_PER_TOKEN = 2.0  # of the fastest rotation: enough to tell a token from its neighbours
+PEAK = 3.0
 
 
 class CrossAttention(nn.Module):
@@ -23,6 +26,10 @@ class CrossAttention(nn.Module):
         self.q = Linear(dim, dim)
         self.kv = Linear(dim, 2 * dim)
         self.out = Linear(dim, dim)
+        # Equal biases add a sum of cosines of the distance to each score: a peak at the query's own token.
+        with torch.no_grad():
+            for bias in (self.q.bias, self.kv.bias[:dim]):
+                bias.view(heads, -1)[:, : dim // heads // 2 : 2] = PEAK
 
     def query(self, x: Tensor, turns: Tensor) -> Tensor:
         return rotate(self.q(self.norm(x)).unflatten(1, (self.heads, -1)), turns)
@@ -57,10 +64,13 @@ class Decoder(nn.Module):
         self.norm = nn.LayerNorm(shape.dim)
         self.out = Linear(shape.dim, vocabulary)
 
+    def turns(self, positions: Tensor) -> Tensor:
+        return rotations(positions * RADIANS_PER_TOKEN, self.head_size)
+
     def memory(self, frames: Packed) -> list[tuple[Tensor, Tensor]]:
         """Each layer's keys and values for the frames."""
         clock = frames.layout.positions * self.pace if frames.clock is None else frames.clock
-        turns = rotations(clock, self.head_size)
+        turns = self.turns(clock - 0.5)  # Token j is spoken between j and j + 1.
         return [layer.cross.memory(frames.values, turns) for layer in self.blocks]
 
     def run(
@@ -71,8 +81,8 @@ class Decoder(nn.Module):
         causal: bool,
         askers: Layout,
     ) -> Tensor:
-        """Log-probabilities at each input. `askers` groups the inputs by the utterance that they listen to."""
-        x, turns = inputs.values, rotations(inputs.layout.positions, self.head_size)
+        """Log-probabilities at each input. `askers` groups the inputs by the utterance that they hear."""
+        x, turns = inputs.values, self.turns(inputs.layout.positions)
         for layer, (k, v) in zip(self.blocks, memory, strict=True):
             x = layer.add(x, layer.attention(x, inputs.layout, turns, causal))
             x = layer.finish(x, attend(layer.cross.query(x, turns), k, v, askers, frames))

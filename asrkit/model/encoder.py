@@ -38,7 +38,7 @@ class Stem(nn.Module):
         line = spread(features.values, index, round_up(layout.total + len(layout), 32) * self.stride)
         image = line[None, None]
         for conv in self.convs:
-            weight = conv.weight.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            weight = conv.weight.to(memory_format=torch.channels_last)
             image = F.conv2d(image, weight, conv.bias, stride=2).relu_()  # type: ignore[arg-type]
         rows = image.permute(0, 2, 3, 1).flatten(2).squeeze(0).index_select(0, layout.spaced(1))
         return Packed(self.norm(self.out(rows)), layout)

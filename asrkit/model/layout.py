@@ -12,7 +12,7 @@ from torch import Tensor
 
 
 class Layout:
-    """Where each sequence lies in a packed matrix. Indices are worked out on the CPU, so a GPU never waits."""
+    """Where each sequence lies in a packed matrix. Indices are made on the CPU, so a GPU never waits."""
 
     def __init__(self, lengths: Tensor | np.ndarray | Sequence[int], device: torch.device | str = "cpu"):
         self.lengths = torch.as_tensor(lengths, dtype=torch.int64)

@@ -25,7 +25,7 @@ def _table(title: str, column: TagColumn, weights: np.ndarray, plan: Plan, draws
         for counts in (draws, draws > 0)
     )
     lines = [
-        f"{title} ({column.tagged.sum()} of {len(draws)} utterances; logits against {column.classes[reference]})",
+        f"{title}: {column.tagged.sum()} utterances, logits against {column.classes[reference]}",
         "    data   draws    loss  logit offset  vs data  draws/epoch  distinct  class",
     ]
     for i in order[:MAX_ROWS]:

@@ -53,7 +53,10 @@ class Trainer:
             for name, part in self._parts.items():
                 part.load_state_dict(saved[name])  # type: ignore[attr-defined]
             say(f"Resuming after update {self.state.step}.")
-        self._weights = list(self.average.parameters()), list(job.network.parameters())
+        self._weights: tuple[list[torch.Tensor], list[torch.Tensor]] = (
+            list(self.average.parameters()),
+            list(job.network.parameters()),
+        )
         self._window, self._bad_updates = Window(), 0
         self._audio = self._busy = 0.0
 
@@ -130,9 +133,8 @@ class Trainer:
         return rates
 
     def _skip(self, step: int, batch: Batch) -> None:
-        say(
-            f"Skipping update {step}, whose gradient is not finite: {' '.join(one.utterance.id for one in batch)}"
-        )
+        names = " ".join(example.utterance.id for example in batch)
+        say(f"Skipping update {step}, whose gradient is not finite: {names}")
         self._bad_updates += 1
         if self._bad_updates == MAX_BAD_UPDATES:
             raise UserError(f"{MAX_BAD_UPDATES} gradients in a row were not finite; lower optim.lr")

@@ -52,8 +52,9 @@ class Job:
         held_out = " (held out of the training data)" * corpora.held_out
         return (
             f"Train: {len(self.data.dataset)} utterances, {self.data.seconds.sum() / 3600:.2f} h. "
-            f"Dev: {len(corpora.dev)}{held_out}. Test: {len(corpora.test or ())}. Tokens: {spec.vocabulary}.\n"
-            f"Model: {size / 1e6:.1f}M parameters, {spec.shape.layers} x {spec.shape.dim}, "
+            f"Dev: {len(corpora.dev)}{held_out}. Test: {len(corpora.test or ())}.\n"
+            f"Model: {size / 1e6:.1f}M parameters, {spec.vocabulary} tokens, "
+            f"{spec.shape.layers} x {spec.shape.dim}, "
             f"{spec.shape.subsampling}x subsampling, heads {', '.join([*spec.heads, *spec.tags])}; "
             f"on {self.stepper.device} in {str(self.stepper.precision).removeprefix('torch.')}.\n"
             + emphasis(self.plan, self.stepper.combiner.terms, self.data.dataset.corpus, corpora.names)

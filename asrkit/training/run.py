@@ -63,8 +63,8 @@ def check(arguments: Sequence[str]) -> tuple[Config, RunFolder]:
     ]:
         if path and not Path(path).expanduser().exists():
             raise UserError(f"{key}={path}: not found; check the path")
-    path = Path(config.run_dir).expanduser() if config.run_dir else Path("runs", default_name(arguments))
-    return config, RunFolder(path, config)
+    folder = Path(config.run_dir).expanduser() if config.run_dir else Path("runs", default_name(arguments))
+    return config, RunFolder(folder, config)
 
 
 def _check_closing(job: Job) -> None:

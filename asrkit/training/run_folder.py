@@ -2,18 +2,15 @@
 
 import json
 import pickle
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
-from asrkit.config.overrides import split
 from asrkit.config.schema import Config
 from asrkit.errors import UserError
 from asrkit.files import read_text, replacing, write_json

@@ -33,7 +33,7 @@ def validate(network: Network, job: Job) -> tuple[dict[str, float], dict[str, fl
 
 @torch.no_grad()
 def _fit_centroids(network: Network, job: Job) -> None:
-    """A head that only metric terms train has no classifier: its prototypes are the classes' mean directions."""
+    """A head that only metric terms train predicts by the nearest of the classes' mean directions."""
     for field, head in network.tag_heads.items():
         if head.spec.classifier != "centroid":
             continue

@@ -15,7 +15,7 @@ TOKEN_ROWS = ("ctc.out.", "attention.out.", "attention.embed.", "paraformer.out.
 
 
 def inherit_shape(given: ModelConfig, source: Network) -> ModelConfig:
-    shape = asdict(source.spec.shape) | {"dropout": given.dropout}
+    shape = asdict(replace(source.spec.shape, dropout=given.dropout))
     for name, value in asdict(given).items():
         if value not in (None, shape[name]):
             raise UserError(

@@ -1,0 +1,242 @@
+"""An update means the same however it is cut, and bad objectives are refused by name."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tones import SMALL, difference, first_batch, gradient, make_job, read_manifest, write_manifest
+
+import asrkit
+from asrkit.losses import Outputs
+from asrkit.training.monitor import Window
+
+PRESETS = ["joint", "hybrid", "paraformer", "ctc", "attention", "sensevoice"]
+TERMS = [
+    "type:inter_ctc",
+    "type:consistency",
+    "type:attention,focal:2,count:weights,class_weights:{一:3}",
+    "type:tag,field:event,class_weights:{hum:4},pooling:attentive",
+    "type:tag,field:event,class_weights:{hum:4},count:weights",
+    "type:tag,field:soft",
+    "type:focal,field:kind",
+    "type:bce,field:event,pos_weight:3",
+    "type:bce,field:sounds",
+    "type:arcface,field:kind",
+    "type:oc_softmax,field:event,compact:quiet",
+    "type:triplet,field:kind",
+    "type:triplet,field:kind,mining:hard",
+    "type:contrastive,field:kind",
+]
+PAGE = (Path(__file__).parents[1] / "docs/plugins.md").read_text(encoding="utf-8")
+
+
+def assert_cuts_agree(job):
+    batch, results = first_batch(job), []
+    groups = np.array([one.group for one in batch])
+    unequal = np.searchsorted([1, 2, 4], groups, side="right")
+    job.stepper.optimizer.zero_grad()
+    by_hand = [[one for one, part in zip(batch, unequal, strict=True) if part == n] for n in range(4)]
+    assert all(by_hand)
+    for accumulate in (None, 4, 1):
+        job.config.train.accumulate, window = accumulate, Window()
+        result = (
+            job.stepper.backward(batch, 0.5) if accumulate else job.stepper._accumulate(by_hand, 0.5, False)
+        )
+        window.add(result, 0.0)
+        results.append((gradient(job), window.metrics()))
+    whole, logged = results.pop()
+    assert whole.norm() > 0 and logged["loss"] > 0
+    for pieces, also_logged in results:
+        assert 0 < difference(pieces, whole) < 1e-5
+        assert also_logged == pytest.approx(logged, rel=1e-5)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_presets_give_the_same_gradient_however_cut(corpus, preset):
+    assert_cuts_agree(make_job(corpus, f"objective={preset}", "model.dropout=0"))
+
+
+@pytest.mark.parametrize("term", TERMS)
+def test_terms_give_the_same_gradient_however_cut(corpus, term):
+    faint_ctc = ["objective=ctc", "objective.ctc.weight=1e-6"]
+    settings = ["model.dropout=0", "train.batch_seconds=40", "sampling.group=6"]
+    assert_cuts_agree(make_job(corpus, *faint_ctc, f"objective.t={{{term}}}", *settings))
+
+
+def test_the_total_is_the_weighted_sum_of_means(corpus):
+    job = make_job(corpus, "objective=hybrid", "objective.ctc.weight=[0.9,0.1]", "model.dropout=0")
+    batch, terms = first_batch(job), job.stepper.combiner.terms
+    outputs, tokens = (
+        Outputs(job.network, batch, job.config.augment, 0.25),
+        sum(len(one.tokens) for one in batch),
+    )
+    ctc, attention = (terms[name].loss(outputs, batch) for name in ("ctc", "attention"))
+    (0.7 * ctc / tokens + 0.7 * attention / (tokens + len(batch))).backward()
+    expected = gradient(job)
+    job.stepper.backward(batch, 0.25)
+    assert difference(gradient(job), expected) < 1e-5
+
+
+def test_weight_schedules(corpus):
+    job = make_job(
+        corpus,
+        "objective=hybrid",
+        "objective.ctc.weight=[[0.2,1],[0.6,0]]",
+        "objective.attention.weight=[0,2,1]",
+    )
+    weights = [job.stepper.combiner.weights(progress) for progress in (0.0, 0.4, 0.75, 1.0)]
+    assert [one["ctc"] for one in weights] == pytest.approx([1, 0.5, 0, 0])
+    assert [one["attention"] for one in weights] == pytest.approx([0, 1.6, 1.5, 1])
+
+
+def test_a_count_of_zero_adds_zero(corpus):
+    job = make_job(
+        corpus, "objective=sensevoice", "objective.pairs={type:triplet,field:kind}", "model.dropout=0"
+    )
+    untagged = [replace(one, utterance=replace(one.utterance, tags={})) for one in first_batch(job)]
+    assert list(job.stepper.backward(untagged, 0.5).sums) == ["ctc"]
+    assert gradient(job).isfinite().all() and job.stepper.optimizer.step() > 0
+
+
+def test_utterances_with_no_text_train(corpus):
+    job = make_job(corpus)
+    batch = [replace(one, tokens=one.tokens if row else []) for row, one in enumerate(first_batch(job))]
+    for some in (batch, batch[:1]):
+        job.stepper.backward(some, 0.5)
+        assert gradient(job).isfinite().all() and gradient(job).norm() > 0
+
+
+def test_a_head_that_no_loss_uses_is_not_built(corpus):
+    job = make_job(corpus, "objective.attention.weight=0")
+    assert job.network.spec.heads == ["ctc", "paraformer"]
+    assert not any(name.startswith("attention") for name in job.network.state_dict())
+    job.stepper.backward(first_batch(job), 0.5)
+    assert all(one.grad is not None for one in job.network.parameters())
+
+
+def test_running_out_of_memory_only_cuts_the_update_finer(corpus):
+    job = make_job(corpus, "model.dropout=0")
+    batch = first_batch(job)
+    job.stepper.backward(batch, 0.5)
+    expected, room, calls = gradient(job), 3, []
+
+    def fail(_, inputs):
+        calls.append(len(inputs[0].layout))
+        if calls[-1] > room:
+            raise torch.OutOfMemoryError
+
+    job.network.encoder.register_forward_pre_hook(fail)
+    job.stepper.backward(batch, 0.5)
+    assert calls[0] > room and difference(gradient(job), expected) < 1e-5
+    room = 0
+    with pytest.raises(asrkit.UserError, match=r"out of memory on train\d+"):
+        job.stepper.backward(batch, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("objective.ctc.weight=-1", "objective.ctc.weight=-1: a weight must be finite"),
+        ("objective.attention.weight=nan", "objective.attention.weight=nan"),
+        ("objective.ctc.weight=[1,-0.5]", "objective.ctc.weight"),
+        ("objective.ctc.weight=[[0.5,1],[0.2,0]]", "fractions rising"),
+        ("objective.ctc.weight=heavy", "objective.ctc.weight=heavy"),
+        ("objective.ctc.wieght=1", "did you mean objective.ctc.weight"),
+        ("objective.ctc=0.5", "write objective.ctc.weight=0.5"),
+        ("objective.ctc.count=words", "objective.ctc.count=words"),
+        ("objective.atention.weight=1", "did you mean attention"),
+        ("objective=ctc objective.ctc.weight=0", "no active term"),
+        ("objective=ctc objective.quantity.weight=1", "objective.quantity: needs the paraformer head"),
+        ("objective=attention objective.inter_ctc.weight=1", "objective.inter_ctc: needs the ctc head"),
+        ("objective.inter_ctc.layer=9", "objective.inter_ctc.layer=9"),
+        ("objective.tag.weight=1", "objective.tag.field: must be set"),
+        ("objective.tag.field=evnet", "objective.tag: .* field evnet; did you mean event"),
+        ("objective.tag={field:event,class_weights:{buzz:2}}", "no class buzz"),
+        ("objective.tag={field:event,class_weights:{hum:-2}}", "objective.tag.class_weights"),
+        ("objective.attention.class_weights={七:2}", "七 is not one of the model's tokens"),
+        ("objective.tag.field=sounds", r"train.jsonl:\d+: .*type=bce"),
+        ("objective.tag.field=kind objective.arcface.field=kind", "already has a softmax classifier"),
+        ("objective.oc_softmax.field=event", "objective.oc_softmax.compact: must be set"),
+        ("objective.mine.type=absent.py:Mine", "objective.mine.type: absent.py"),
+    ],
+)
+def test_bad_objectives_are_refused_before_training(corpus, tmp_path, overrides, message):
+    with pytest.raises(asrkit.UserError, match=message):
+        asrkit.train([f"data.root={corpus}", f"run_dir={tmp_path / 'run'}", *SMALL, *overrides.split()])
+    assert not (tmp_path / "run").exists()
+
+
+def write_plugin(folder):
+    (folder / "music.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], encoding="utf-8")
+    (folder / "recipe.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGE, re.S)[1], encoding="utf-8")
+    return f"recipe={folder / 'recipe.yaml'}"
+
+
+def test_the_documented_plugin_accumulates_exactly(corpus, tmp_path):
+    job = make_job(corpus, write_plugin(tmp_path), "model.dropout=0", "objective.ctc.weight=1e-6")
+    assert_cuts_agree(job)
+    assert job.stepper.combiner.terms["music"].head.weight.grad.norm() > 0
+
+
+def test_the_documented_plugin_trains_and_its_model_opens_without_it(corpus, tmp_path):
+    settings = [
+        "train.steps=60",
+        "train.diagnose_every=20",
+        "train.log_every=10",
+        f"run_dir={tmp_path / 'run'}",
+    ]
+    run = asrkit.train([write_plugin(tmp_path), f"data.root={corpus}", *SMALL, *settings])
+    entries = read_manifest(run.run_dir / "metrics.jsonl")
+    losses = [entry["loss/music"] for entry in entries if "loss" in entry]
+    assert losses[-1] < losses[0] / 2
+    assert (
+        sum("term_cosine/ctc vs music" in entry for entry in entries) == 3 and "ctc vs music" in run.summary
+    )
+    (tmp_path / "music.py").unlink()
+    assert asrkit.load(run).evaluate(corpus).report.cer.errors == run.results["cer"]["errors"]
+    assert not any(b"music" in path.read_bytes() for path in (run.run_dir / "model").iterdir())
+
+
+def test_a_plugin_is_refused_if_broken_or_if_its_field_is_missing(corpus, tmp_path):
+    recipe = write_plugin(tmp_path)
+    with pytest.raises(asrkit.UserError, match="objective.music: no training utterance has the field songs"):
+        make_job(corpus, recipe, "objective.music.field=songs")
+    (tmp_path / "music.py").write_text("import torch\nnn.Linear\n")
+    with pytest.raises(asrkit.UserError, match=r"music.py:2: NameError"):
+        make_job(corpus, recipe)
+
+
+def test_frame_times_follow_the_recording_through_a_speed_change(corpus):
+    job = make_job(corpus, "augment.speed=0.4")
+    batch = first_batch(job)
+    for example, times in zip(batch, Outputs(job.network, batch, job.config.augment, 0.0).times, strict=True):
+        assert len(times) == example.frames and abs(float(times[-1]) - example.seconds) < 0.06
+
+
+@pytest.mark.parametrize(("sampling", "optimum"), [([], 0.5), (["sampling.temperature=inf"], 0.9)])
+def test_class_weights_and_sampling_reach_their_optima(corpus, tmp_path, capsys, sampling, optimum):
+    """Every utterance has the same audio, so only the prior (0.1) and the weights (9 to 1) speak."""
+    clip = {"audio": str(corpus / "train1.wav"), "end": 0.2, "text": "一"}
+    data = write_manifest(tmp_path / "d.jsonl", [clip | {"id": i, "y": int(i % 10 == 0)} for i in range(200)])
+    settings = "objective=none objective.tag={field:y,class_weights:{1:9}} sampling.field=y augment=none"
+    settings += " model.dropout=0 model.layers=1 train.batch_seconds=1.6 train.steps=400 train.validations=1"
+    settings += " optim=adamw optim.decay=0.9 optim.clip=0 optim.weight_decay=0 train.average=0.2"
+    run = asrkit.train(
+        [
+            *SMALL,
+            *settings.split(),
+            *sampling,
+            f"data.train={data}",
+            f"data.dev={data}",
+            f"run_dir={tmp_path / 'r'}",
+        ]
+    )
+    offset = f"{np.log(optimum / (1 - optimum)):.2f}"
+    assert re.search(rf"10\.0% +\S+ +{optimum:.1%} +[+-]{offset} .* 20  1\n", capsys.readouterr().err)
+    wave = asrkit.data.audio.load_audio(clip["audio"], end=0.2)
+    assert asrkit.load(run).recognize(wave, 16000)[0].tag_probabilities["y"]["1"] == pytest.approx(
+        optimum, abs=0.02
+    )

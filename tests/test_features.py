@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import soundfile
+import torch
+from tones import first_batch, make_job, say
+from torchaudio.compliance import kaldi
+from torchaudio.functional import resample
+
+from asrkit import UserError
+from asrkit.data.acoustics import add_noise, reverberate
+from asrkit.losses import Outputs
+from asrkit.model.features import LogMel
+
+
+def reference(wave):
+    return kaldi.fbank(torch.from_numpy(wave)[None].double() * 32768, num_mel_bins=80, dither=0.0)
+
+
+def test_features_equal_kaldis_in_any_batch():
+    rng = np.random.default_rng(0)
+    waves = [(rng.normal(0.2, 0.1, size)).astype(np.float32) for size in (400, 559, 560, 16000, 200_001)]
+    waves += [say("一六三", rng), np.zeros(1000, np.float32)]
+    features = LogMel()([np.full(399, 1e6, np.float32), *waves, np.zeros(0, np.float32)])
+    short, *found, empty = features.layout.split(features.values)
+    assert len(short) == len(empty) == 0
+    for wave, ours in zip(waves, found, strict=True):
+        np.testing.assert_allclose(ours, reference(wave), atol=5e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_features_stay_fp32_under_autocast(dtype):
+    wave = say("二五", np.random.default_rng(0))
+    with torch.autocast("cpu", dtype):
+        values = LogMel()([wave]).values
+    assert values.dtype == torch.float32 and torch.equal(values, LogMel()([wave]).values)
+
+
+@pytest.mark.parametrize("speed", [0.9, 1.1])
+def test_speed_change_matches_resampling(speed):
+    wave, log_mel = say("三四五六二", np.random.default_rng(1)), LogMel()
+    expected = reference(resample(torch.from_numpy(wave), round(16000 * speed), 16000).numpy())
+    stretched = log_mel([wave], np.array([speed]))
+    ours = log_mel.warp(stretched, np.array([speed]))
+    assert abs(len(ours) - len(expected)) <= 1
+    loud = (expected.amax(1) > 22).nonzero()[:, 0]
+    assert (ours.argmax(1)[loud] - expected.argmax(1)[loud]).abs().max() <= 1
+    assert (stretched.values.argmax(1)[loud] - expected.argmax(1)[loud]).abs().max() > 1
+
+
+def test_masks_belong_to_the_draw_and_ramp_in(corpus):
+    job = make_job(corpus, "augment=strong")
+    batch = first_batch(job)
+
+    def masked(examples, progress, view=0):
+        seen = []
+        hook = job.network.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+        assert Outputs(job.network, examples, job.config.augment, progress, view).layers
+        hook.remove()
+        return seen[0].layout.split(seen[0].values == 0)
+
+    whole = masked(batch, 1.0)
+    assert np.array_equal(whole[3], masked(batch[3:4], 1.0)[0])
+    assert 0.1 < np.concatenate(whole).mean() < 0.5
+    assert not np.concatenate(masked(batch, 0.0)).any()
+    assert not np.array_equal(np.concatenate(whole), np.concatenate(masked(batch, 1.0, view=1)))
+
+
+def test_noise_is_added_at_the_asked_ratio():
+    rng = np.random.default_rng(0)
+    wave = say("一二", rng)
+    added = add_noise(wave, rng.normal(0, 5, 3000).astype(np.float32), 12.0) - wave
+    assert 10 * np.log10(np.square(wave).sum() / np.square(added).sum()) == pytest.approx(12.0, abs=1e-3)
+    assert np.array_equal(add_noise(wave, np.zeros(10, np.float32), 5.0), wave)
+
+
+def test_reverberation_keeps_timing_and_power():
+    wave, response = say("一二", np.random.default_rng(0)), np.zeros(2000, np.float32)
+    response[[500, 1300]] = 0.5, 0.25
+    expected = wave + 0.5 * np.pad(wave, (800, 0))[: len(wave)]
+    expected *= np.linalg.norm(wave) / np.linalg.norm(expected)
+    np.testing.assert_allclose(reverberate(wave, response), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["noise", "reverb"])
+def test_folders_of_noises_and_rooms_are_used_repeatably(corpus, tmp_path, kind):
+    with pytest.raises(UserError, match="no audio files"):
+        make_job(corpus, f"augment.{kind}={tmp_path}")
+    soundfile.write(tmp_path / "a.flac", np.random.default_rng(0).normal(0, 0.1, (90_000, 2)), 44100)
+    job = make_job(corpus, f"augment.{kind}={tmp_path}", f"augment.{kind}_prob=1")
+    for clean, one, again in zip(
+        first_batch(make_job(corpus)), first_batch(job), first_batch(job), strict=True
+    ):
+        assert np.array_equal(one.wave, again.wave)
+        assert one.wave.shape == clean.wave.shape and np.abs(one.wave - clean.wave).max() > 1e-3

@@ -1,0 +1,208 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import asrkit
+from asrkit.config.compose import group_values
+from asrkit.decode.encoded import encode, pieces
+from asrkit.decode.settings import Search
+from asrkit.model.ctc_head import ctc_clock
+from asrkit.model.layers import DepthwiseConv, Residual
+from asrkit.model.layout import Layout, Packed, attend, pack_tokens
+from asrkit.model.linear import linear
+from asrkit.model.network import Network
+from asrkit.model.paraformer_head import integrate
+from asrkit.model.spec import SEQUENCE_HEADS, ModelSpec, Shape
+
+SHAPE = Shape(32, 2, 2, 64, 15, 8, 2, 4, 0.0)
+
+
+def network(subsampling=4):
+    torch.manual_seed(0)
+    return Network(ModelSpec(replace(SHAPE, subsampling=subsampling), 12, list(SEQUENCE_HEADS))).eval()
+
+
+@pytest.mark.parametrize("subsampling", [4, 8])
+@pytest.mark.parametrize("frames", [1, 7, 8, 9, 98])
+def test_huge_neighbours_change_nothing(subsampling, frames):
+    encoder = network(subsampling).encoder
+    clip, huge = torch.randn(frames, 80), torch.randn(1000, 80) * 1e6
+    alone = encoder(Packed(clip, Layout([frames])))[-1]
+    among = encoder(Packed(torch.cat([huge, clip, huge[:3]]), Layout([1000, 0, frames, 3])))[-1]
+    assert len(alone.values) == among.layout.lengths[2] == -(-frames // subsampling)
+    torch.testing.assert_close(among.values[among.layout.rows == 2], alone.values, atol=2e-5, rtol=0)
+
+
+def test_packed_convolution_and_attention_equal_plain_ones():
+    torch.manual_seed(0)
+    lengths, conv = [5, 1, 20], DepthwiseConv(8, 7)
+    layout, x = Layout(lengths), torch.randn(26, 8)
+    plain = [
+        F.conv1d(one.T, conv.weight[..., 0], conv.bias, padding=3, groups=8).T for one in x.split(lengths)
+    ]
+    torch.testing.assert_close(conv(x, layout), torch.cat(plain))
+    for causal in (False, True):
+        plain = []
+        for one in x.split(lengths):
+            future = torch.full((len(one), len(one)), -torch.inf).triu(1) if causal else 0
+            plain.append((one @ one.T / 8**0.5 + future).softmax(1) @ one)
+        torch.testing.assert_close(attend(*[x[:, None]] * 3, layout, layout, causal), torch.cat(plain))
+
+
+@pytest.mark.parametrize("shape", [(600, 64, 256), (600, 256, 64)])
+def test_linear_equals_pytorchs(shape):
+    torch.manual_seed(0)
+    rows, inputs, outputs = shape
+    parts = [
+        torch.randn(size, requires_grad=True) for size in ((rows, inputs), (outputs, inputs), (outputs,))
+    ]
+    ours, theirs, upstream = linear(*parts), F.linear(*parts), torch.randn(rows, outputs)
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    grads = [torch.autograd.grad(result, parts, upstream) for result in (ours, theirs)]
+    torch.testing.assert_close(*grads, atol=1e-3, rtol=0)
+
+
+def test_dropout_has_the_right_rate_and_mean():
+    torch.manual_seed(0)
+    out = Residual(0.1)(torch.zeros(100_001, 4), torch.ones(100_001, 4), 0.5)
+    assert (out == 0).float().mean(0).tolist() == pytest.approx([0.1] * 4, abs=0.004)
+    assert float(out.mean()) == pytest.approx(0.5, abs=0.002)
+
+
+def fire_by_loop(frames, weights, count):
+    tokens, filled = [torch.zeros(frames.shape[1], dtype=frames.dtype)], 0.0
+    for frame, weight in zip(frames, weights.tolist(), strict=True):
+        while filled + weight >= 1:
+            tokens[-1] += (1 - filled) * frame
+            weight, filled = weight - (1 - filled), 0.0
+            tokens.append(torch.zeros_like(frame))
+        tokens[-1] += weight * frame
+        filled += weight
+    return torch.stack(tokens)[:count]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_cif_equals_the_loop_and_takes_its_count_from_the_labels(seed):
+    torch.manual_seed(seed)
+    lengths, counts = torch.randint(1, 30, (8,)), torch.randint(0, 12, (8,))
+    layout = Layout(lengths)
+    frames, weights = torch.randn(layout.total, 3), layout.pad(torch.rand(layout.total))
+    weights = weights * (counts / weights.sum(1))[:, None]
+    rows = zip(frames.split(lengths.tolist()), weights, counts, strict=True)
+    expected = torch.cat([fire_by_loop(one, weight[: len(one)], count) for one, weight, count in rows])
+    ours = integrate(Packed(frames, layout), weights, Layout(counts))
+    assert len(ours) == counts.sum()
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
+
+
+def test_cif_gradient():
+    torch.manual_seed(0)
+    layout, tokens = Layout([7, 3, 5]), Layout([3, 2, 0])
+
+    def scaled(frames, raw):
+        weights = layout.pad(raw.sigmoid())
+        return integrate(Packed(frames, layout), weights * (tokens.lengths / weights.sum(1))[:, None], tokens)
+
+    inputs = [torch.randn(size, dtype=torch.float64, requires_grad=True) for size in ((15, 2), (15,))]
+    assert torch.autograd.gradcheck(scaled, inputs)
+
+
+def test_the_tail_is_added_at_each_utterances_own_end():
+    head = network().paraformer
+    torch.nn.init.zeros_(head.predictor.out.weight)
+    torch.nn.init.constant_(head.predictor.out.bias, np.log(0.1 / 0.9))  # 0.1 a frame
+    layout = Layout([5, 6, 0, 15, 16, 100])
+    assert head.infer(Packed(torch.randn(layout.total, 32), layout)).layout.lengths.tolist() == [
+        0,
+        1,
+        0,
+        1,
+        2,
+        10,
+    ]
+
+
+def test_glancing_shows_a_share_of_the_errors():
+    head, layout = network().paraformer, Layout([30, 20])
+    frames, targets = Packed(torch.randn(50, 32), layout), pack_tokens([[3] * 10, [4, 5, 6, 7, 8]], "cpu")
+    with torch.no_grad():
+        head.out.bias[4] = 100  # Always guessing 4 makes 10 and 4 errors.
+    inputs = []
+    head.blocks[0].attention.register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
+    head(frames, head.predictor(frames), targets, 0.7, [np.arange(10)[::-1], np.arange(5)])
+    shown = (inputs[-1] == head.embed(targets.values)).all(1).tolist()
+    assert shown == [False] * 3 + [True] * 7 + [True] * 2 + [False] * 3
+
+
+def test_the_clock_counts_tokens_within_each_utterance():
+    log_probs = (30 * F.one_hot(torch.tensor([0, 1, 1, 0, 1, 2, 2, 0]), 3).float()).log_softmax(1)
+    assert ctc_clock(log_probs, Layout([6, 2])).tolist() == pytest.approx([0, 0.5, 1, 1, 1.5, 2.5, 0.5, 1])
+
+
+@torch.no_grad()
+def test_cached_steps_equal_teacher_forcing():
+    head, layout = network().attention, Layout([9, 30])
+    frames = Packed(torch.randn(39, 32), layout, torch.rand(39) * 9)
+    tokens = torch.randint(1, 12, (2, 20))
+    cache, inputs = head.start(frames, 1), F.pad(tokens, (1, 0))
+    stepped = torch.cat([head.step(cache, inputs[:, i : i + 1]) for i in range(21)], 1)
+    torch.testing.assert_close(stepped.flatten(0, 1), head(frames, tokens.tolist())[0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("head", SEQUENCE_HEADS)
+def test_an_untrained_head_gives_the_same_tokens_alone_and_in_a_batch(head):
+    rng, model = np.random.default_rng(0), network()
+    waves = [rng.normal(0, 0.1, size).astype(np.float32) for size in (16000, 0, 399, 1000, 80000, 7777)]
+    waves.append(np.zeros(16000, np.float32))
+    model.features.fit(waves)
+
+    def decode(some):
+        found = {}
+        for batch in encode(model, some, 100):
+            found |= zip(batch.indices, batch.search(Search(head, beam=1)), strict=True)
+        return [found[index][0].tokens for index in range(len(some))]
+
+    together = decode(waves)
+    assert together == [decode([wave])[0] for wave in waves]
+    assert together[1] == together[2] == () and len(together[3]) <= 1 and any(together)
+
+
+def test_long_audio_is_cut_in_its_pauses_and_nothing_is_lost():
+    wave = np.random.default_rng(0).normal(0, 0.1, 16000 * 60).astype(np.float32)
+    wave.reshape(15, -1)[:, :4000] = 0
+    parts = list(pieces(wave, 6))
+    assert np.array_equal(np.concatenate(parts), wave) and max(map(len, parts)) <= 6 * 16000
+    assert all(not part[:100].any() for part in parts)
+    assert len(list(pieces(wave[: 12 * 16000], 6))) == 1
+
+
+@pytest.mark.parametrize(("size", "low", "high"), [("tiny", 0.9, 1.3), ("base", 43, 47), ("large", 115, 125)])
+def test_model_sizes(size, low, high):
+    shape = Shape(**group_values("model", size), subsampling=4, dropout=0.1)
+    model = Network(ModelSpec(shape, 130 if size == "tiny" else 4233, ["ctc", "attention"]))
+    assert low < sum(one.numel() for one in model.parameters()) / 1e6 < high
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "decode.json", "tokenizer.json"])
+def test_a_truncated_model_file_is_named(trained, tmp_path, name):
+    folder = shutil.copytree(trained.run_dir / "model", tmp_path / "model")
+    (folder / name).write_bytes((folder / name).read_bytes()[:-40])
+    with pytest.raises(asrkit.UserError, match=f"{name}: damaged"):
+        asrkit.load(folder)
+
+
+def test_a_model_folder_is_plain_data_with_a_version(trained, tmp_path):
+    folder = shutil.copytree(trained.run_dir / "model", tmp_path / "model")
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors", ".arpa"}
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"_target_": "os.system"}))
+    with pytest.raises(asrkit.UserError, match="damaged"):
+        asrkit.load(folder)
+    (folder / "config.json").write_text(json.dumps(config | {"format": 2}))
+    with pytest.raises(asrkit.UserError, match="upgrade asrkit"):
+        asrkit.load(folder)

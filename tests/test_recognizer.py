@@ -1,0 +1,139 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import torch
+from tones import read_manifest, say, write_manifest
+
+import asrkit
+from asrkit.config.schema import METHODS
+from asrkit.decode import tune
+from asrkit.decode.settings import Search, Tuned
+from asrkit.model.encoder import Encoder
+from asrkit.scoring.tags import equal_error_rate, score_classes
+
+
+@pytest.fixture
+def model(trained, tmp_path):
+    return shutil.copytree(trained.run_dir / "model", tmp_path / "model")
+
+
+@pytest.mark.parametrize("beam", [1, 10])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_transcript_does_not_depend_on_the_batch(trained, corpus, method, beam):
+    recognizer = asrkit.load(
+        trained, {"decode.method": method, "decode.beam": beam, "decode.lm_weight": 0.3 * (beam > 1)}
+    )
+    audio = [corpus / f"test{number}.wav" for number in range(10)]
+    audio += [(np.zeros(size, np.float32), 16000) for size in (0, 399, 1000, 16000)]
+    together = recognizer.transcribe(audio)
+    assert together == [recognizer.transcribe(one) for one in audio]
+    assert all(together[:10]) and together[10:12] == ["", ""] and len(together[12]) <= 1
+
+
+def test_arrays_come_with_their_rate(trained):
+    recognizer, wave = asrkit.load(trained), say("三一四", np.random.default_rng(5))
+    stereo = np.stack([soxr.resample(wave, 16000, 44100)] * 2, axis=1)
+    assert (
+        recognizer.transcribe([(stereo, 44100), torch.from_numpy(wave)], sample_rate=16000) == ["三一四"] * 2
+    )
+    assert recognizer.transcribe([]) == []
+    with pytest.raises(asrkit.UserError, match="sample rate"):
+        recognizer.transcribe(wave)
+
+
+def test_a_long_recording_is_transcribed_whole(trained):
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice(list("一二三四五六"), 4)) for _ in range(60)]
+    wave = np.concatenate([say(text, rng) for text in texts])
+    (result,) = asrkit.load(trained, "decode.method=ctc").recognize(wave, 16000)
+    assert asrkit.score("".join(texts), result.text).cer.rate < 0.1
+    assert result.tags == {"event": "quiet"} and result.nbest[0]["length"] == len(result.text)
+
+
+def test_evaluate_agrees_with_training_and_with_score(trained, corpus, cli):
+    status, out, _ = cli(
+        "evaluate", trained.run_dir, corpus / "test.jsonl", "--json", "decode.batch_seconds=3"
+    )
+    result = json.loads(out)
+    scored = json.loads(cli("score", corpus / "test.jsonl", trained.run_dir / "test.hyp.jsonl", "--json")[1])
+    assert status == 0 and result["rtf"] > 0 and result["search"] == trained.results["search"]
+    for key in ("utterances", "cer", "wer", "mer"):
+        assert result[key] == trained.results[key] == scored[key]
+
+
+def test_evaluation_skips_nothing(trained, corpus, tmp_path, cli):
+    rows = [*read_manifest(corpus / "test.jsonl"), {"id": "lost", "audio": "lost.wav", "text": "一二三"}]
+    data = write_manifest(tmp_path / "test.jsonl", rows)
+    result = asrkit.load(trained).evaluate(data)
+    assert result.report.utterances == 21 and result.report.cer.errors == trained.results["cer"]["errors"] + 3
+    assert "lost" in cli("evaluate", trained.run_dir, data)[1]
+
+
+def test_transcribe_keeps_going_past_a_bad_file(trained, tmp_path, cli):
+    soundfile.write(tmp_path / "a=b.wav", say("五二", np.random.default_rng(1), hum=True), 16000)
+    (tmp_path / "bad.wav").write_text("no audio")
+    files = [tmp_path / "bad.wav", tmp_path / "a=b.wav"]
+    status, out, err = cli("transcribe", trained.run_dir, *files)
+    assert (status, out) == (1, "\n五二\n") and "bad.wav" in err
+    settings = ["decode.method=rescore", "decode.nbest=3", "decode.lm_weight=0.5", "decode.bonus=0.25"]
+    status, out, _ = cli("transcribe", trained.run_dir, files[1], "--format", "json", *settings)
+    result = json.loads(out)
+    assert (status, result["text"], result["tags"]) == (0, "五二", {"event": "hum"})
+    for one in result["nbest"]:
+        parts = (one["ctc"] + one["attention"]) / 2 + 0.5 * one["lm"] + 0.25 * one["length"]
+        assert one["score"] == pytest.approx(parts, abs=1e-3) and one["lm"] < 0
+
+
+def test_tuned_settings_apply_unless_overridden(model, tmp_path):
+    searches = {"ctc": Search("ctc", 7, 0.8, 2.0), "rescore": Search("rescore", 7, 0.3, 1.0)}
+    Tuned("rescore", "lm.arpa", searches).save(model)
+    (tmp_path / "hot.txt").write_text("一二\n", encoding="utf-8")
+
+    def search(*overrides):
+        return asrkit.load(model, overrides).search
+
+    assert (search(), search("decode.method=ctc")) == (searches["rescore"], searches["ctc"])
+    assert search("decode.lm=null") == search("decode.lm_weight=0") == Search("rescore", 7)
+    assert search("decode.beam=1").greedy and search("decode.bonus=0") == Search("rescore", 7, 0.3)
+    assert search(f"decode.hotwords={tmp_path / 'hot.txt'}").hotword_weight > 0
+    with pytest.raises(asrkit.UserError, match="no LM to weigh"):
+        search("decode.lm=null", "decode.lm_weight=0.5")
+
+
+def test_tuning_encodes_once_and_stores_its_lm(model, corpus, tmp_path, cli, monkeypatch):
+    (tmp_path / "text.txt").write_text("一二三\n四五六\n", encoding="utf-8")
+    assert cli("lm", "train", tmp_path / "text.txt", "-o", tmp_path / "lm.arpa", "--model", model)[0] == 0
+    own, forward, encoded = (model / "lm.arpa").read_bytes(), Encoder.forward, []
+    monkeypatch.setattr(Encoder, "forward", lambda self, x: encoded.append(len(x.layout)) or forward(self, x))
+    status, out, _ = cli("tune", model, corpus, f"decode.lm={tmp_path / 'lm.arpa'}", "decode.lm_weight=0.2")
+    tuned = Tuned.load(model)
+    assert status == 0 and sum(encoded) == 16 and all(method in out for method in METHODS)
+    assert (
+        (model / tuned.lm).read_bytes()
+        == (tmp_path / "lm.arpa").read_bytes()
+        != own
+        == (model / "lm.arpa").read_bytes()
+    )
+    (tmp_path / "lm.arpa").unlink()
+    assert asrkit.load(model).fusion.has_lm
+
+
+def test_the_walk_finds_a_valley_and_always_tries_zero():
+    grid = tune.LM_WEIGHTS, tune.BONUSES, (0.3, 0.5)
+    assert tune.climb(lambda at: 9 * (at[0] - 1) ** 2 + (at[1] - 3 * at[0]) ** 2, *grid) == (1.0, 3.0)
+    assert tune.climb(lambda at: float(at != (0, 0)), *grid) == (0, 0)
+
+
+def test_tag_metrics():
+    truth, p = np.array([0, 0, 0, 0, 1, 1]), np.array([0.1, 0.2, 0.3, 0.6, 0.4, 0.9])
+    report = score_classes(truth, np.stack([1 - p, p], axis=1))
+    assert (report.accuracy, report.balanced_accuracy, report.eer) == pytest.approx((4 / 6, 0.625, 0.25))
+    assert equal_error_rate(np.zeros(6), truth == 1) == 0.5
+    scores = np.random.default_rng(0).normal(np.repeat([0, 2], 50_000))
+    assert equal_error_rate(scores, np.arange(100_000) >= 50_000) == pytest.approx(
+        0.1587, abs=0.004
+    )  # Phi(-1)
