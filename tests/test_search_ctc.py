@@ -98,6 +98,16 @@ def test_ten_minutes_keep_their_scores(mandarin):
     )
 
 
+@both
+def test_merging_makes_a_narrow_beam_go_further(search, tmp_path):
+    case = Case(tmp_path, *CASES["character LM"])
+    rows, lengths = random_rows(300, case.width, seed=8, sharpness=0.5), torch.tensor([300])
+    [[merged]] = search(rows, lengths, case.fusion, 16)
+    [[plain]] = search(rows, lengths, case.fusion, 16, pruning=Pruning(merge=False))
+    assert merged.score > plain.score + 1
+    assert (merged.lm, merged.hotwords) == pytest.approx(case.parts(merged.tokens)[:2], abs=1e-3)
+
+
 def test_a_sure_blank_separates_repeats():
     tokenizer = tokenizer_of("a")
     [[found]] = ctc_search(*spoken(tokenizer, *"aa_a__"), Fusion.build(tokenizer), 4)

@@ -22,10 +22,11 @@ class Pruning(NamedTuple):
     beam_margin: float = 10.0  # how far a hypothesis may fall below the best one
     blank: float = 0.995  # CTC: no token is emitted at a frame whose blank is more probable than this
     end_margin: float = 2.0  # attention without CTC: how far below the best token the end token may be
+    merge: bool = True  # CTC, Paraformer: a full beam keeps only the best prefix with each LM state
 
 
 PRUNING = Pruning()
-NO_PRUNING = Pruning(1 << 30, math.inf, math.inf, math.inf, math.inf)
+NO_PRUNING = Pruning(1 << 30, math.inf, math.inf, math.inf, math.inf, False)
 
 
 def check_beam(beam: int, nbest: int) -> None:

@@ -34,6 +34,7 @@ PREFIX = np.dtype(
         ("old_blank", "f8"),
         ("key", "i8"),  # a hash of its tokens, which finds it again even after it was pruned and regrown
         ("parent_key", "i8"),
+        ("future", "i8"),  # a hash of all that the scores of its continuations depend on
         ("token", "i4"),
         ("trail", "i4"),  # its entry in the trail, or its parent's until the row is done
         ("new", "i4"),
@@ -75,13 +76,15 @@ def prefix_search(
         np.zeros(count, np.int64), np.empty((count, nbest, 5)), np.empty((nbest, len(rows)), np.int32)
     )
     threads = max(1, min(torch.get_num_threads(), count, len(rows) // _ROWS_PER_THREAD))
-    margins = (float(pruning.token_margin), float(pruning.beam_margin), math.log(pruning.blank))
+    # An n-best list needs the very variants that merging drops.
+    merge = bool(pruning.merge and nbest == 1 and fusion.scorer.lm_weight)
+    rules = (float(pruning.token_margin), float(pruning.beam_margin), math.log(pruning.blank), merge)
 
     def search(thread: int) -> None:
         share = np.arange(thread, count, threads)
         longest = (starts[share + 1] - starts[share]).max(initial=0)
         work = _allocate(beam, min(pruning.tokens, rows.shape[1]), longest)
-        _search(rows, starts, share, fusion.scorer, ctc, margins, work, results)
+        _search(rows, starts, share, fusion.scorer, ctc, rules, work, results)
 
     if threads == 1:
         search(0)
@@ -130,11 +133,11 @@ def _search(
     share: Any,
     scorer: Scorer,
     ctc: bool,
-    margins: Any,
+    rules: Any,
     work: _Work,
     results: _Results,
 ) -> None:
-    token_margin, beam_margin, sure_blank = margins
+    token_margin, beam_margin, sure_blank, merge = rules
     for utterance in share:
         size, entries, skipped = _restart(scorer, work), 1, 0.0
         after_blank = False
@@ -149,7 +152,7 @@ def _search(
                 break
             _age(work, size, after_blank)
             kept = _stay(rows[t], work, size) if ctc else 0
-            kept = _extend(scorer, work, size, kept, count, beam_margin, ctc)
+            kept = _extend(scorer, work, size, kept, count, beam_margin, ctc, merge)
             size, entries = _commit(work, kept, entries, beam_margin)
             after_blank = False
         _report(scorer, work, size, skipped, results, utterance, starts[utterance])
@@ -195,7 +198,9 @@ def _stay(row: Any, work: _Work, size: int) -> int:
 
 
 @inner
-def _extend(scorer: Scorer, work: _Work, size: int, kept: int, count: int, margin: float, ctc: bool) -> int:
+def _extend(
+    scorer: Scorer, work: _Work, size: int, kept: int, count: int, margin: float, ctc: bool, merge: bool
+) -> int:
     """Rank the new prefixes. The LM is asked only about those that would get in if it charged nothing."""
     beam, top = len(work.live), len(work.free) - size - 1
     for slot in work.live[:size]:
@@ -211,18 +216,39 @@ def _extend(scorer: Scorer, work: _Work, size: int, kept: int, count: int, margi
             if ctc and (acoustic + state.score + scorer.gain <= needed or _is_live(work, size, key)):
                 continue
             spare = work.free[top]
-            advance(scorer, state, token, work.states[spare], needed - acoustic)
-            score = acoustic + work.states[spare].score
-            if work.states[spare].score > needed - acoustic:
+            new = work.states[spare]
+            advance(scorer, state, token, new, needed - acoustic)
+            score = acoustic + new.score
+            if new.score > needed - acoustic:
                 child = work.prefixes[spare]
                 child.acoustic, child.blank, child.key, child.parent_key = acoustic, 0.0, key, parent.key
                 child.token, child.trail, child.new = token, parent.trail, 1
+                child.future = _key(_key(_key(np.int64(1), token), new.lm_state), np.int64(new.hotword_state))
+                if merge and kept == beam and not _make_way(work, child.future, score):
+                    continue
                 full, kept = kept == beam, admit(work.ranking, work.scores, kept, beam, spare, score)
                 if full and work.prefixes[work.ranking[beam]].new:  # an old slot may yet be a parent
                     work.free[top] = work.ranking[beam]
                 else:
                     top -= 1
     return kept
+
+
+@inner
+def _make_way(work: _Work, future: int, score: float) -> bool:
+    """Whether a new prefix may enter the full beam. Of two new ones with the same future, the worse can
+    hardly ever overtake the better, so it is refused, or moved to the place that drops out."""
+    last = len(work.live) - 1
+    for rank in range(last + 1):
+        twin = work.ranking[rank]
+        if work.prefixes[twin].future == future and work.prefixes[twin].new:
+            if work.scores[rank] >= score:
+                return False
+            for at in range(rank, last):
+                work.ranking[at], work.scores[at] = work.ranking[at + 1], work.scores[at + 1]
+            work.ranking[last], work.scores[last] = twin, -np.inf
+            break
+    return True
 
 
 @inner

@@ -41,7 +41,7 @@ STATE = np.dtype(
         ("lm", "f8"),
         ("hotwords", "f8"),
         ("length", "i4"),
-        ("lm_state", "i4"),  # under a token LM
+        ("lm_state", "i8"),  # under a word LM, the best reading's context and node
         ("hotword_state", "i4"),
         ("in_word", "i4"),
         ("readings", "i8"),  # under a word LM: how many of the following are in use (the rest is work space)
@@ -68,7 +68,7 @@ def advance(scorer: Scorer, old: Any, token: int, new: Any, needed: float) -> No
     """
     row, spellings = 2 * token + old.in_word, scorer.spellings
     new.lm, new.hotwords, new.length = old.lm, old.hotwords, old.length + (token != END)
-    new.in_word = spellings.in_word[token]
+    new.in_word, new.lm_state, new.hotword_state = spellings.in_word[token], 0, 0
     if scorer.lm_weight != 0 and len(scorer.token_ids) == 0:
         new.readings = old.readings
         for i in range(old.readings):
@@ -166,7 +166,9 @@ def _best_reading(lm: Table, lexicon: Lexicon, state: Any, ended: bool) -> float
     best = -np.inf
     for i in range(state.readings):
         if not ended:
-            best = max(best, state.past[i] + lexicon.nodes[state.node[i]].lookahead)
+            score = state.past[i] + lexicon.nodes[state.node[i]].lookahead
+            if score > best:
+                best, state.lm_state = score, (np.int64(state.node[i]) << 32) + state.context[i]
         elif state.node[i] == 0:
             best = max(best, state.past[i] + finish(lm, np.int64(state.context[i])))
     return best
