@@ -66,4 +66,4 @@ def load_model(folder: Path, device: torch.device | str = "cpu") -> tuple[Networ
         network.load_state_dict(load_file(path))
     except (SafetensorError, RuntimeError, TypeError):
         raise damaged(path) from None
-    return network.to(device).eval(), tokenizer
+    return network.to(device).eval().requires_grad_(False), tokenizer

@@ -64,6 +64,8 @@ class ParaformerHead(Decoder):
     def _fire(
         self, frames: Packed, weights: Tensor, tokens: Layout
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """One embedding a token. The weights are scaled to the count, so the last token is as whole as any."""
+        weights = weights * (tokens.put(tokens.lengths) / weights.sum(1).clamp(min=1e-4))[:, None]
         clock = frames.layout.unpad(weights.cumsum(1) - weights / 2).detach()
         return integrate(frames, weights, tokens), self.memory(Packed(frames.values, frames.layout, clock))
 
@@ -72,8 +74,7 @@ class ParaformerHead(Decoder):
     ) -> Tensor:
         """Log-probabilities at the targets' positions. `draws` holds one random number for each target."""
         tokens = targets.layout
-        scale = tokens.put(tokens.lengths) / weights.sum(1).clamp(min=1e-4)
-        embeddings, memory = self._fire(frames, weights * scale[:, None], tokens)
+        embeddings, memory = self._fire(frames, weights, tokens)
         if glance:
             with torch.no_grad():
                 guess = self.run(Packed(embeddings, tokens), memory, frames.layout, False, tokens).max(-1)

@@ -16,9 +16,8 @@ from asrkit.model.device import choose_precision
 from asrkit.model.network import Network
 from asrkit.training.optimizer import Optimizer
 
-CPU_SECONDS = (
-    120  # A larger micro-batch is no faster on a CPU, which also gives no warning before memory ends.
-)
+# A larger micro-batch is no faster on a CPU, which also gives no warning before its memory ends.
+CPU_SECONDS = 120
 
 
 @dataclass
