@@ -28,11 +28,10 @@ def train(overrides: Overrides = ()) -> "Run":
 
 def load(model: str | os.PathLike[str], overrides: Overrides = ()) -> "Recognizer":
     """Open a model folder or a run folder. It decodes with its tuned settings unless they are overridden."""
-    from asrkit.config.overrides import as_arguments, parse
-    from asrkit.config.schema import InferenceConfig
-    from asrkit.files import model_dir
+    from asrkit.config.overrides import as_arguments
+    from asrkit.decode.settings import open_settings
 
-    folder, config = model_dir(model), parse(InferenceConfig, as_arguments(overrides))
+    folder, config = open_settings(model, as_arguments(overrides))
     from asrkit.decode.recognizer import Recognizer
 
     return Recognizer(folder, config)
@@ -40,17 +39,13 @@ def load(model: str | os.PathLike[str], overrides: Overrides = ()) -> "Recognize
 
 def tune(model: str | os.PathLike[str], data: str | os.PathLike[str], overrides: Overrides = ()) -> "Tuning":
     """Tune the decoding on a dev set and store the result with the model, as `asrkit tune` does."""
-    from asrkit.config.overrides import as_arguments, parse
-    from asrkit.config.schema import InferenceConfig
-    from asrkit.data.corpora import split_file
-    from asrkit.data.dataset import load_dataset
-    from asrkit.files import model_dir
+    from asrkit.config.overrides import as_arguments
+    from asrkit.decode.settings import open_settings
 
-    folder, config = model_dir(model), parse(InferenceConfig, as_arguments(overrides))
-    dev = load_dataset([split_file(data, "dev")])
-    from asrkit.decode import tune as tuner
+    folder, config = open_settings(model, as_arguments(overrides))
+    from asrkit.decode.tune import tune_on
 
-    return tuner.tune(folder, dev, config)
+    return tune_on(folder, data, config)
 
 
 def score(refs: Transcripts, hyps: Transcripts, overrides: Overrides = ()) -> "Report":

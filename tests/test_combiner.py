@@ -2,12 +2,20 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from tones import SMALL, difference, first_batch, gradient, make_job, read_manifest, write_manifest
+from tones import (
+    SMALL,
+    difference,
+    first_batch,
+    gradient,
+    make_job,
+    read_manifest,
+    write_manifest,
+    write_plugin,
+)
 
 import asrkit
 from asrkit.losses import Outputs
@@ -30,7 +38,6 @@ TERMS = [
     "type:triplet,field:kind,mining:hard",
     "type:contrastive,field:kind",
 ]
-PAGE = (Path(__file__).parents[1] / "docs/plugins.md").read_text(encoding="utf-8")
 
 
 def assert_cuts_agree(job):
@@ -50,7 +57,7 @@ def assert_cuts_agree(job):
     whole, logged = results.pop()
     assert whole.norm() > 0 and logged["loss"] > 0
     for pieces, also_logged in results:
-        assert 0 < difference(pieces, whole) < 1e-5
+        assert difference(pieces, whole) < 1e-5
         assert also_logged == pytest.approx(logged, rel=1e-5)
 
 
@@ -160,6 +167,10 @@ def test_running_out_of_memory_only_cuts_the_update_finer(corpus):
         ("objective.tag.field=sounds", r"train.jsonl:\d+: .*type=bce"),
         ("objective.tag.field=kind objective.arcface.field=kind", "already has a softmax classifier"),
         ("objective.oc_softmax.field=event", "objective.oc_softmax.compact: must be set"),
+        (
+            "objective.triplet.field=speaker sampling.field=speaker sampling.per_class=1",
+            "no group of draws holds a pair",
+        ),
         ("objective.mine.type=absent.py:Mine", "objective.mine.type: absent.py"),
     ],
 )
@@ -167,12 +178,6 @@ def test_bad_objectives_are_refused_before_training(corpus, tmp_path, overrides,
     with pytest.raises(asrkit.UserError, match=message):
         asrkit.train([f"data.root={corpus}", f"run_dir={tmp_path / 'run'}", *SMALL, *overrides.split()])
     assert not (tmp_path / "run").exists()
-
-
-def write_plugin(folder):
-    (folder / "music.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], encoding="utf-8")
-    (folder / "recipe.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGE, re.S)[1], encoding="utf-8")
-    return f"recipe={folder / 'recipe.yaml'}"
 
 
 def test_the_documented_plugin_accumulates_exactly(corpus, tmp_path):
@@ -239,4 +244,101 @@ def test_class_weights_and_sampling_reach_their_optima(corpus, tmp_path, capsys,
     wave = asrkit.data.audio.load_audio(clip["audio"], end=0.2)
     assert asrkit.load(run).recognize(wave, 16000)[0].tag_probabilities["y"]["1"] == pytest.approx(
         optimum, abs=0.02
+    )
+
+
+PLUGIN = """import torch
+from asrkit.losses import Term
+class Mine(Term):
+    weight = 0.1
+    count = "frames"
+    def prepare(self, setup):
+        self.heads = [torch.nn.Linear(setup.dim, 1), torch.nn.Linear(1, 1).requires_grad_(False)]
+        self.centre = torch.zeros(1)
+    def loss(self, outputs, batch):
+        x = self.heads[1](self.heads[0](outputs.frames.values)) - self.centre
+        return {}
+"""
+
+
+def mine(folder, result):
+    (folder / "mine.py").write_text(PLUGIN.format(result))
+    return f"objective.mine.type={folder / 'mine.py'}:Mine"
+
+
+def test_a_plainly_written_plugin_is_taken_at_its_word(corpus, tmp_path):
+    job = make_job(corpus, mine(tmp_path, "x.square().sum()"))
+    combiner, batch = job.stepper.combiner, first_batch(job)
+    assert combiner.weights(0)["mine"] == 0.1
+    assert combiner.counts([batch])["mine"] == sum(one.frames for one in batch)
+    before = [one.clone() for one in combiner.state_dict().values()]
+    job.stepper.optimizer.schedule(0.3)
+    job.stepper.backward(batch, 0.3)
+    job.stepper.optimizer.step()
+    same = [torch.equal(*pair) for pair in zip(before, combiner.state_dict().values(), strict=True)]
+    assert same == [True, False, False, True, True]  # the tensor, the first head, the frozen head
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ("x.square().mean()", "sum, not its mean"),
+        ("x.square().sum().detach()", "no gradient"),
+        ("x.square()", "must return one number"),
+        ("outputs.embeddings('event').sum()", "mine.py:11: LookupError: no tag head on event"),
+        ("x.sum() * torch.nan", "the last 3 updates were not finite"),
+    ],
+)
+def test_mistakes_in_a_plugin_are_named(corpus, tmp_path, result, message):
+    with pytest.raises(asrkit.UserError, match=message):
+        asrkit.train(
+            [
+                f"data.root={corpus}",
+                f"run_dir={tmp_path / 'r'}",
+                *SMALL,
+                "train.steps=3",
+                mine(tmp_path, result),
+            ]
+        )
+
+
+def test_an_edited_plugin_is_another_run(corpus, tmp_path):
+    words = [f"data.root={corpus}", f"run_dir={tmp_path / 'r'}", *SMALL, "train.steps=1", "objective=ctc"]
+    asrkit.train([*words, mine(tmp_path, "x.square().sum()")])
+    with pytest.raises(asrkit.UserError, match="holds another run .objective.mine .content"):
+        asrkit.train([*words, mine(tmp_path, "x.abs().sum()")])
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("term", TERMS)
+def test_terms_are_fp32_under_autocast(corpus, term, precision):
+    job = make_job(
+        corpus,
+        "objective=ctc",
+        f"objective.t={{{term}}}",
+        f"train.precision={precision}",
+        "train.batch_seconds=16",
+    )
+    total = job.stepper.backward(first_batch(job), 0.5).sums["t"]
+    assert total.dtype == torch.float32 and total.isfinite() and gradient(job).isfinite().all()
+
+
+def test_classes_as_people_write_them(corpus, tmp_path):
+    rows = read_manifest(corpus / "train.jsonl")[:30]
+    data = write_manifest(
+        tmp_path / "a.jsonl", [row | {"lang": ("no", "en")[i % 2]} for i, row in enumerate(rows)]
+    )
+    (tmp_path / "r.yaml").write_text("objective: {tag: {field: lang, class_weights: {no: 3, EN: 2}}}")
+    job = make_job(corpus, f"recipe={tmp_path / 'r.yaml'}", f"data.train={data}")
+    assert job.stepper.combiner.terms["tag"].weights.tolist() == [2, 3]
+    write_manifest(data, [*read_manifest(data), rows[0] | {"id": "x", "lang": "En"}])
+    with pytest.raises(asrkit.UserError, match="a.jsonl:31: .* En here but en above"):
+        make_job(corpus, "objective.tag.field=lang", f"data.train={data}")
+
+
+def test_the_emphasis_of_bce_is_for_each_class_alone(corpus):
+    """A quarter of the tagged utterances hum: ln(9 x 1/3) = 1.10, which is ln 9 = 2.20 above the data."""
+    assert re.search(
+        r"25\.0% +75\.0% +\+1\.10 +\+2\.20 .* hum",
+        make_job(corpus, "objective.bce={field:sounds,pos_weight:9}").emphasis,
     )

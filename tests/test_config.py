@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from asrkit import UserError
-from asrkit.config.compose import CONF, RECIPES, compose, to_yaml
+from asrkit.config.compose import compose, to_yaml
 from asrkit.config.overrides import as_arguments, default_name, sweep
+from asrkit.config.recipe import CONF, RECIPES
 
 PATHS = [
     "数据/a.jsonl",
@@ -104,7 +105,9 @@ def test_a_users_recipe_builds_on_a_shipped_one(tmp_path, header, encoding, newl
         ("model.dim=100 model.heads=4", "model.dim=100"),
         ("decode.method=viterbi", "choose one of ctc"),
         ("sampling.corpus_weights=[1,", "cannot read the value"),
-        ("train=3", "train"),
+        ("train=3", "train: a section"),
+        ("lm.prune=1", "lm.prune=1: write it whole"),
+        ("hydra.run.dir=x", "run_dir="),
         ("demo", "expected key=value"),
     ],
 )
@@ -159,3 +162,28 @@ def test_quick_commands_do_not_import_torch_or_write_files(tmp_path, words):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "asrkit.cli" in imported and not imported & {"torch", "numba"}
     assert done.returncode == ("epocs" in words) and [path.name for path in tmp_path.iterdir()] == ["a"]
+
+
+def test_a_group_on_the_command_line_beats_a_recipes_keys(tmp_path):
+    saved = compose(["model=tiny", "model.dropout=0.3", "objective.inter_ctc.weight=0.2"])
+    (tmp_path / "r.yaml").write_text(to_yaml(saved))
+    groups = ["model=base", "objective=ctc", "optim=adamw", "augment=none"]
+    config, fresh = compose([f"recipe={tmp_path / 'r.yaml'}", *groups]), compose(groups)
+    assert (config.optim, config.augment, config.model) == (
+        fresh.optim,
+        fresh.augment,
+        replace(fresh.model, dropout=0.3),
+    )
+    assert config.objective == fresh.objective | {"inter_ctc": {"weight": 0.2}}
+
+
+def test_dotted_keys_dictionaries_and_paths_that_look_like_numbers(tmp_path):
+    (tmp_path / "r.yaml").write_text("train.epochs: 3\nrun_dir: 2024_01_01\ndata: {root: 1e3, test: [007]}\n")
+    config = compose([f"recipe={tmp_path / 'r.yaml'}", "model=base", "model={dropout:0}"])
+    assert (config.train.epochs, config.run_dir, config.data.root, config.data.test) == (
+        3,
+        "2024_01_01",
+        "1e3",
+        ["007"],
+    )
+    assert (config.model.dropout, compose(["recipe=demo", "train={steps:3}"]).train.minutes) == (0, None)

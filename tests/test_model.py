@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import asrkit
-from asrkit.config.compose import group_values
+from asrkit.config.recipe import group_values
 from asrkit.decode.encoded import encode, pieces
 from asrkit.decode.settings import Search
 from asrkit.model.ctc_head import ctc_clock

@@ -61,7 +61,7 @@ def test_odd_lengths_keep_batches_and_their_padding_bounded(seconds):
 def test_draws_follow_the_weights_to_within_one():
     rng = np.random.default_rng(0)
     weights = np.append(rng.exponential(size=30), 0)
-    counts = np.bincount(draw(weights, 100, rng), minlength=31)
+    counts = np.bincount(draw(weights, 100, rng)[0], minlength=31)
     assert np.abs(counts - 100 * weights / weights.sum()).max() < 1 and counts[30] == 0
 
 
@@ -123,6 +123,8 @@ def test_corpus_and_utterance_weights(corpus, tmp_path):
         ("field=mood", "no training utterance has the field mood"),
         ("field=event makeup={hum:2}", "no count for the class quiet"),
         ("field=event per_class=2", "takes 4 classes, but event has 2"),
+        ("field=kind per_class=4 class_weights={0:5}", "no class can have over 1/2"),
+        ("field=sounds", "to be one class"),
         ("corpus_weights=[1,2]", "one weight for each"),
         ("corpus_weights=[0]", "every utterance has weight 0"),
         ("weight_field=event", r"train.jsonl:2: .* a weight is a number"),

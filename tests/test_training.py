@@ -8,10 +8,11 @@ import tarfile
 import threading
 
 import pytest
+import soundfile
 import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tones import SMALL, make_job, read_manifest, write_manifest
+from tones import SMALL, make_job, read_manifest, write_manifest, write_plugin
 
 import asrkit
 from asrkit.config.compose import compose
@@ -63,6 +64,8 @@ def test_metrics_reach_the_file_and_tensorboard(trained):
 
 def test_resuming_and_diagnostics_do_not_change_the_run(corpus, tmp_path, monkeypatch):
     settings = ["train.steps=24", "train.validations=6", "train.log_every=2", "train.diagnose_every=5"]
+    settings += [write_plugin(tmp_path), "objective=joint", "objective.triplet={field:kind,weight:[0,1]}"]
+    settings += ["optim.groups.low={modules:[encoder.stem,tags.kind,objective.music],freeze:0.3}"]
     unbroken = train(corpus, tmp_path / "a", *settings)
     backward, stops = Stepper.backward, [6 / 24, 10 / 24, 23 / 24]
 
@@ -92,6 +95,7 @@ def test_a_run_never_overwrites_another(corpus, tmp_path):
     assert train(corpus, tmp_path / "run", *settings) == run
     with pytest.raises(asrkit.UserError, match="holds another run .seed was 0, not 1"):
         train(corpus, tmp_path / "run", *settings, "seed=1")
+    (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(asrkit.UserError, match="is not a run folder"):
         train(corpus, tmp_path, *settings)
     write_manifest(data, read_manifest(data)[1:])
@@ -168,7 +172,10 @@ def test_fine_tuning_keeps_every_tokens_rows(trained, corpus, tmp_path, capsys):
     rows = read_manifest(corpus / "train.jsonl")[:20]
     data = write_manifest(tmp_path / "new.jsonl", [row | {"text": "丁丙" + row["text"][2:]} for row in rows])
     job, old = make_job(corpus, f"init={trained.run_dir}", f"data.train={data}"), asrkit.load(trained)
-    assert "Loaded encoder, ctc, attention, paraformer. New: 2 tokens." in capsys.readouterr().err
+    assert (
+        "Loaded tokenizer, normaliser, encoder, ctc, attention, paraformer. New: 2 tokens."
+        in capsys.readouterr().err
+    )
     rows, ours = (
         [job.tokenizer.tokens.index(token) for token in old.tokenizer.tokens],
         job.network.state_dict(),
@@ -235,3 +242,46 @@ def test_the_an4_recipe_downloads_its_corpus(corpus, tmp_path):
             server.shutdown()
     assert (run.results["split"], run.results["utterances"], run.results["cer"]["total"]) == ("test", 6, 12)
     assert json.loads((run.run_dir / "results.json").read_text(encoding="utf-8")) == run.results
+
+
+def test_mistakes_that_only_the_end_would_meet_are_met_first(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop.Trainer, "run", None)
+    silent = write_manifest(tmp_path / "gone.jsonl", [{"id": "a", "audio": "gone.wav", "text": "一"}])
+    (tmp_path / "text.txt").write_bytes("一二".encode("gbk"))
+    cases = {
+        "lm.prune=[5,0]": "never fall",
+        f"lm.text={tmp_path / 'text.txt'}": "not UTF-8",
+        f"decode.lm={silent}": "gone.jsonl",
+        f"data.dev={silent}": "no utterance has usable audio",
+        f"data.test={silent}": "no utterance has usable audio",
+    }
+    for override, message in cases.items():
+        with pytest.raises(asrkit.UserError, match=message):
+            train(corpus, tmp_path / "run", override)
+
+
+def test_changed_audio_or_lm_text_is_another_run(corpus, tmp_path):
+    rows = read_manifest(corpus / "train.jsonl")[:8]
+    rows[0]["audio"] = str(shutil.copy(rows[0]["audio"], tmp_path / "a.wav"))
+    (text := tmp_path / "text.txt").write_text("一二", encoding="utf-8")
+    data = write_manifest(tmp_path / "a.jsonl", rows)
+    settings = [
+        "train.steps=1",
+        "objective=ctc",
+        f"data.train={data}",
+        f"lm.text={text}",
+        "score.count_spaces=true",
+    ]
+    run = train(corpus, tmp_path / "run", *settings)
+    assert "counts spaces" in run.summary and asrkit.load(run).evaluate(corpus).report.count_spaces
+    soundfile.write(tmp_path / "a.wav", soundfile.read(tmp_path / "a.wav")[0] / 2, 16000)
+    with pytest.raises(asrkit.UserError, match="other data"):
+        train(corpus, tmp_path / "run", *settings)
+    text.write_text("二一", encoding="utf-8")
+    with pytest.raises(asrkit.UserError, match="lm.text .content"):
+        train(corpus, tmp_path / "run", *settings)
+
+
+def test_a_run_that_diverges_ends_with_a_message(corpus, tmp_path):
+    with pytest.raises(asrkit.UserError, match="not finite|diverge"):
+        train(corpus, tmp_path, "optim.lr=1e6", "train.steps=6")

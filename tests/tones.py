@@ -1,6 +1,8 @@
 """A synthetic corpus in which each character is a tone, and small jobs built on it."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -10,6 +12,7 @@ from asrkit.config.compose import compose
 from asrkit.training.corpora import load_corpora
 from asrkit.training.prepare import prepare
 
+PAGE = (Path(__file__).parents[1] / "docs/plugins.md").read_text(encoding="utf-8")
 PITCHES = dict(zip("一二三四五六", (300, 600, 1000, 1700, 2800, 4500), strict=True))
 SMALL = ["model.dim=32", "model.layers=2", "model.heads=2", "model.ffn=64", "model.stem=8", "model.kernel=5"]
 SMALL += ["model.subsampling=4", "train.batch_seconds=8", "train.validations=2", "device=cpu"]
@@ -76,3 +79,9 @@ def gradient(job):
 
 def difference(one, other):
     return float((one - other).norm() / other.norm())
+
+
+def write_plugin(folder):
+    (folder / "music.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], encoding="utf-8")
+    (folder / "recipe.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGE, re.S)[1], encoding="utf-8")
+    return f"recipe={folder / 'recipe.yaml'}"

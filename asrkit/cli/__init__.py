@@ -23,7 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     args, later = parser.parse_known_args(arguments)
     if later and (not hasattr(args, "words") or any(word.startswith("-") for word in later)):
-        parser.error(f"unrecognized arguments: {' '.join(later)}")
+        hint = "; name a config with recipe=FILE.yaml" * any(
+            word.startswith(("--config", "-cn")) for word in later
+        )
+        parser.error(f"unrecognized arguments: {' '.join(later)}{hint}")
     if later:  # argparse leaves out the words that follow an option.
         args.words += later
     try:
@@ -32,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UserError, OSError) as error:
+    except (UserError, OSError, UnicodeEncodeError) as error:
         print(f"asrkit: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

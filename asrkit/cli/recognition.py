@@ -51,7 +51,7 @@ def _tune(args: argparse.Namespace) -> None:
 def _transcribe(args: argparse.Namespace) -> None:
     from asrkit.data.audio import audio_files
 
-    overrides, files = [], []
+    overrides, files, any_folder = [], [], any(map(os.path.isdir, args.words))
     for word in args.words:
         if os.path.isdir(word):
             files += [str(path) for path in audio_files(word)]
@@ -71,6 +71,6 @@ def _transcribe(args: argparse.Namespace) -> None:
             if args.format == "json":
                 print(json.dumps({"audio": file, **asdict(result)}, ensure_ascii=False))
             else:
-                print(result.text)
+                print(f"{file}\t{result.text}" if any_folder else result.text)
     if failures:
         raise UserError(f"{failures} of {len(files)} files could not be read; their lines are empty")

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -98,23 +98,33 @@ def _value(key: str, text: str) -> Any:
     return json.loads(plain)
 
 
-def assign(values: dict[str, Any], key: str, text: str) -> None:
-    """Apply one override to nested dictionaries."""
+def parse_value(key: str, text: str) -> list[tuple[str, Any]]:
+    """One override as (key, value) settings: `train={epochs:3}` sets `train.epochs`."""
+    if key.startswith("hydra."):
+        raise UserError(f"{key}: Hydra's own keys have no effect; name the run's folder with run_dir=")
+    value = _value(key, text)
+    if isinstance(value, dict) and value and "." not in key:
+        return [(f"{key}.{name}", item) for name, item in value.items()]
+    return [(key, value)]
+
+
+def put(values: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key in nested dictionaries. A dictionary is merged into the one that is there."""
     *parents, name = key.split(".")
     for parent in parents:
         if not isinstance(values.get(parent), dict):
             values[parent] = {}
         values = values[parent]
-    value = _value(key, text)
     both = isinstance(value, dict) and value and isinstance(values.get(name), dict)
     values[name] = values[name] | value if both else value
 
 
-def parse(schema: type[T], arguments: list[str]) -> T:
-    """A schema's defaults with overrides applied, for commands that need no recipe."""
-    values: dict[str, Any] = {}
+def parse(schema: type[T], arguments: list[str], defaults: dict[str, Any] | None = None) -> T:
+    """A schema with overrides applied, for commands that need no recipe."""
+    values = defaults or {}
     for argument in arguments:
-        assign(values, *split(argument))
+        for key, value in parse_value(*split(argument)):
+            put(values, key, value)
     return typed(schema, values, interpolate=True) if values else schema()
 
 
@@ -127,11 +137,12 @@ def sweep(arguments: list[str]) -> list[list[str]]:
         if key == "recipe" and not os.path.exists(text):
             choices = text.split(",")
         elif not _is_literal(key) and text.isascii() and (override := _hydra(key, text)).is_sweep_override():
-            if not override.is_discrete_sweep():
-                raise UserError(f"{argument}: a sweep needs a list of values, such as 1,2,3 or range(1,4)")
-            choices = [
-                one for one, _ in zip(override.sweep_string_iterator(), range(MAX_SWEEP + 1), strict=False)
-            ]
+            try:
+                choices = list(islice(override.sweep_string_iterator(), MAX_SWEEP + 1))
+            except Exception:  # Hydra raises several kinds, for globs, intervals and empty steps.
+                raise UserError(
+                    f"{argument}: sweep over a list of values, such as a,b or range(1,4)"
+                ) from None
         if (jobs := jobs * len(choices)) > MAX_SWEEP:
             raise UserError(f"{argument}: a sweep may have {MAX_SWEEP} runs; give fewer values")
         axes.append([f"{key}={choice}" for choice in choices])

@@ -117,6 +117,8 @@ class SamplingConfig:
             raise UserError(
                 "sampling.makeup fixes each class's share; drop per_class, class_weights, temperature"
             )
+        if self.per_class and self.temperature != 1:
+            raise UserError("sampling.per_class draws the classes equally; drop sampling.temperature")
         if self.per_class and self.group % self.per_class:
             raise UserError(f"sampling.group={self.group}: must be a multiple of sampling.per_class")
 

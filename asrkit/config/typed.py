@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_origin
 
 from omegaconf import OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
@@ -38,12 +38,25 @@ def _keys(schema: Any, prefix: str = "") -> Iterable[str]:
         yield prefix + field.name
 
 
+def _check_shapes(schema: Any, values: dict[str, Any], prefix: str) -> None:
+    """Sections and lists where they belong. OmegaConf's own errors for these name no key."""
+    for field in dataclasses.fields(schema):
+        if field.name not in values:
+            continue
+        key, value = prefix + field.name, values[field.name]
+        if dataclasses.is_dataclass(field.type):
+            if not isinstance(value, dict):
+                raise UserError(f"{key}: a section, not a value; set one of {', '.join(_keys(field.type))}")
+            _check_shapes(field.type, value, f"{key}.")
+        elif (kind := get_origin(field.type)) in (list, dict) and not (
+            isinstance(value, kind) or "${" in str(value)
+        ):
+            raise UserError(f"{key}={value}: write it whole, as {'[a,b]' if kind is list else '{a:1,b:2}'}")
+
+
 def typed(schema: type[T], values: dict[str, Any], section: str = "", interpolate: bool = False) -> T:
     prefix = f"{section}." if section else ""
-    for field in dataclasses.fields(schema):  # type: ignore[arg-type]
-        if dataclasses.is_dataclass(field.type) and not isinstance(values.get(field.name, {}), dict):
-            keys = ", ".join(_keys(field.type))
-            raise UserError(f"{prefix}{field.name}: a section, not a value; set one of its keys: {keys}")
+    _check_shapes(schema, values, prefix)
     try:
         merged = OmegaConf.merge(OmegaConf.structured(schema), values if interpolate else escaped(values))
         return cast(T, OmegaConf.to_object(merged))

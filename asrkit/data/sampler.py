@@ -11,16 +11,16 @@ from asrkit.data.tags import TagColumn, missing_field
 from asrkit.errors import UserError
 
 
-def draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` indices in random order, each as often as its weight asks, give or take one.
+def draw(weights: np.ndarray, count: int, rng: np.random.Generator, times: int = 1) -> np.ndarray:
+    """`times` rows of `count` indices, in each of which an index occurs as its weight asks, give or take one.
 
     This is systematic sampling. Equal weights give a permutation, and unequal ones repeat an utterance
     only when they have to.
     """
     order = rng.permutation(np.flatnonzero(weights))
     edges = (weights[order] / weights.max()).cumsum()
-    points = (rng.uniform(1e-6, 1 - 1e-6) + np.arange(count)) * (edges[-1] / max(count, 1))
-    return rng.permutation(order[np.searchsorted(edges, points)])
+    points = (rng.uniform(1e-6, 1 - 1e-6, (times, 1)) + np.arange(count)) * (edges[-1] / count)
+    return rng.permuted(order[np.searchsorted(edges, points)], axis=1)
 
 
 def _utterance_weights(field: str, utterances: Iterable[Utterance]) -> np.ndarray:
@@ -54,6 +54,11 @@ class Sampler:
             weights *= _utterance_weights(config.weight_field, dataset)
         if self.column is None:
             weights *= self._tempered(dataset.corpus)
+        elif len(self.column.several):
+            origin = dataset[int(self.column.several[0])].origin
+            raise UserError(
+                f'{origin}: sampling.field needs "{config.field}" to be one class; choose another field'
+            )
         else:
             weights = self._by_class(self.column, weights)
         if not weights.sum() > 0:
@@ -85,6 +90,10 @@ class Sampler:
                     f"sampling.per_class: a group of {self.group} takes {wanted} classes, but "
                     f"{column.field} has {present}; lower sampling.group or raise sampling.per_class"
                 )
+            if self.shares.max() * wanted > self.shares.sum() * (1 + 1e-9):
+                raise UserError(
+                    f"sampling.class_weights: under per_class no class can have over 1/{wanted} of the draws"
+                )
         else:
             self.shares *= np.bincount(
                 labels[tagged], weights[tagged] * self._tempered(labels[tagged]), classes
@@ -98,13 +107,16 @@ class Sampler:
         """An epoch's draws. Each run of `group` draws is a group; only the last can be short."""
         size = len(self.probabilities)
         if not (self.config.makeup or self.config.per_class):
-            return draw(self.probabilities, size, rng)
+            return draw(self.probabilities, size, rng)[0]
         groups = -(-size // self.group)
         untagged = int(groups * self.probabilities[self.members[-1]].sum() + rng.random())
         seats = np.full((groups, self.group), len(self.shares))  # The class that each draw comes from.
         if per_class := self.config.per_class:
-            for row in seats[untagged:]:
-                row[:] = draw(self.shares, self.group // per_class, rng).repeat(per_class)
+            wanted = self.group // per_class
+            block = len(self.shares) // wanted  # Groups that share one shuffle of the classes, to save time.
+            for first in range(untagged, groups, block):
+                rows = seats[first : first + block]
+                rows[:] = draw(self.shares, wanted, rng, len(rows)).repeat(per_class, axis=1)
         else:
             seats[untagged:] = np.arange(len(self.shares)).repeat(self.shares.astype(int))
         classes = rng.permutation(seats).ravel()
@@ -112,7 +124,7 @@ class Sampler:
         draws = np.empty_like(classes)
         draws[classes.argsort(kind="stable")] = np.concatenate(
             [
-                members[draw(self.probabilities[members], count, rng)]
+                members[draw(self.probabilities[members], count, rng)[0]]
                 for members, count in zip(self.members, counts, strict=True)
                 if count
             ]

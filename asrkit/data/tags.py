@@ -4,12 +4,18 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from asrkit.data.manifest import Utterance
 from asrkit.errors import UserError
+
+YAML_BOOLEANS = {
+    True: ("true", "yes", "on"),
+    False: ("false", "no", "off"),
+}  # A recipe's `no` arrives as False.
 
 
 def class_name(value: Any) -> str:
@@ -27,7 +33,7 @@ def read_tag(utterance: Utterance, field: str) -> dict[str, float] | None:
             return {class_name(name): share for name, share in value.items()} or None
     elif isinstance(value, list):
         if all(isinstance(name, str | int) for name in value):
-            return {class_name(name): 1.0 for name in value}
+            return {class_name(name): 1.0 for name in value if class_name(name)}
     elif value is None or class_name(value) == "":
         return None
     elif not isinstance(value, float) or value.is_integer():
@@ -59,11 +65,16 @@ class TagColumn:
     @classmethod
     def read(cls, who: str, field: str, utterances: Iterable[Utterance]) -> "TagColumn":
         seen: dict[str, int] = {}
+        spellings: dict[str, str] = {}
         tagged, rows, columns, targets = array("b"), array("q"), array("q"), array("d")
         for row, utterance in enumerate(utterances):
             tag = read_tag(utterance, field)
             tagged.append(tag is not None)
             for name, target in (tag or {}).items():
+                if name not in seen and (twin := spellings.setdefault(name.casefold(), name)) != name:
+                    raise UserError(
+                        f'{utterance.origin}: "{field}" is {name} here but {twin} above; spell it one way'
+                    )
                 rows.append(row)
                 columns.append(seen.setdefault(name, len(seen)))
                 targets.append(target)
@@ -77,11 +88,6 @@ class TagColumn:
     def soft(self) -> bool:
         return bool(((self.targets > 0) & (self.targets < 1)).any())
 
-    @property
-    def mass(self) -> np.ndarray:
-        """The sum of each utterance's targets: 1 for a class or a distribution."""
-        return np.bincount(self.rows, self.targets, len(self.tagged))
-
     def shares(self, weights: np.ndarray) -> np.ndarray:
         """Each class's share among tagged utterances, when utterance i counts weights[i] times."""
         totals = np.bincount(self.columns, self.targets * weights[self.rows], len(self.classes))
@@ -94,10 +100,22 @@ class TagColumn:
         return labels
 
     def index(self, who: str, name: Any) -> int:
-        if class_name(name) not in self.classes:
-            known = ", ".join(self.classes[:20])
-            raise UserError(f"{who}: {self.field} has no class {class_name(name)}; its classes are {known}")
-        return self.classes.index(class_name(name))
+        for spelling in YAML_BOOLEANS[name] if isinstance(name, bool) else [class_name(name).casefold()]:
+            if spelling in self._folded:
+                return self._folded[spelling]
+        known = ", ".join(self.classes[:20])
+        raise UserError(f"{who}: {self.field} has no class {class_name(name)}; its classes are {known}")
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        return {name.casefold(): index for index, name in enumerate(self.classes)}
+
+    @cached_property
+    def several(self) -> np.ndarray:
+        """The tagged utterances whose targets are neither one class nor a distribution."""
+        return np.flatnonzero(
+            self.tagged & (np.abs(np.bincount(self.rows, self.targets, len(self.tagged)) - 1) > 0.02)
+        )
 
     def per_class(self, who: str, values: dict[Any, Any], default: float = 1.0) -> np.ndarray:
         """A setting that maps classes to numbers, as an array."""

@@ -1,8 +1,11 @@
 """Scoring a network on a corpus, with one pass of the encoder for any number of searches."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +13,12 @@ import torch
 
 from asrkit.config.schema import InferenceConfig
 from asrkit.data.audio import SAMPLE_RATE
-from asrkit.data.dataset import Dataset
+from asrkit.data.dataset import Dataset, load_dataset
 from asrkit.data.tags import read_tag
 from asrkit.decode.encoded import encode
 from asrkit.decode.settings import Search
 from asrkit.decode.transcript import Collector, TagCollector
+from asrkit.errors import UserError
 from asrkit.model.network import Network
 from asrkit.model.spec import TagSpec
 from asrkit.scoring import Report, score
@@ -23,6 +27,8 @@ from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:
     from asrkit.decode.fusion import Fusion
+
+NAMED_PROBLEMS = 20  # on loading; an evaluation lists them all
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,16 @@ class Evaluation:
         return "\n".join([*lines, f"{self.search or 'tags only'}; real-time factor {self.rtf:.2g}"])
 
 
+def load_scored(paths: Sequence[Path]) -> Dataset:
+    """A dev or test set. Its bad audio is named, and it must have some that is good."""
+    dataset = load_dataset(paths)
+    if not dataset.samples.any():
+        raise UserError(f"{paths[0]}: no utterance has usable audio. The first: {dataset.problems.get(0)}")
+    for index, reason in islice(dataset.problems.items(), NAMED_PROBLEMS):
+        logging.getLogger(__name__).warning("%s (%s): %s", dataset[index].id, dataset[index].origin, reason)
+    return dataset
+
+
 def waves(dataset: Dataset) -> Iterator[np.ndarray]:
     return map(dataset.audio, range(len(dataset)))
 
@@ -62,13 +78,15 @@ def sample(dataset: Dataset, seconds: float) -> Dataset:
 
 
 def _score_tag(name: str, spec: TagSpec, dataset: Dataset, probabilities: np.ndarray) -> TagReport | None:
-    tags = {row: tag for row, one in enumerate(dataset) if (tag := read_tag(one, name)) is not None}
+    read = {row: tag for row, one in enumerate(dataset) if (tag := read_tag(one, name)) is not None}
+    tags = {row: {label.casefold(): share for label, share in tag.items()} for row, tag in read.items()}
+    classes = [one.casefold() for one in spec.classes]
     if spec.classifier == "multilabel" and tags:
-        truth = np.array([[tag.get(one, 0) > 0.5 for one in spec.classes] for tag in tags.values()])
+        truth = np.array([[tag.get(one, 0) > 0.5 for one in classes] for tag in tags.values()])
         return score_labels(truth, probabilities[list(tags)])
     if not (labels := {row: max(tag, key=tag.__getitem__) for row, tag in tags.items() if tag}):
         return None
-    numbers = {one: number for number, one in enumerate(spec.classes)}
+    numbers = {one: number for number, one in enumerate(classes)}
     truth = np.array([numbers.setdefault(label, len(numbers)) for label in labels.values()])
     return score_classes(
         truth.clip(max=1) if spec.classifier == "one_class" else truth, probabilities[list(labels)]

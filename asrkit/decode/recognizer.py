@@ -13,9 +13,9 @@ import torch
 
 from asrkit.config.schema import InferenceConfig
 from asrkit.data.audio import SAMPLE_RATE, conform, load_audio
-from asrkit.data.dataset import Dataset, load_dataset
+from asrkit.data.dataset import Dataset
 from asrkit.decode.encoded import Encoded, encode
-from asrkit.decode.evaluation import Evaluation, evaluate, waves
+from asrkit.decode.evaluation import Evaluation, evaluate, load_scored, waves
 from asrkit.decode.settings import Tuned, lm_path, resolve
 from asrkit.decode.transcript import Collector, TagCollector, Transcript
 from asrkit.errors import UserError
@@ -54,7 +54,9 @@ def _load(audio: Audio, rate: int | None) -> np.ndarray:
     samples, rate = audio if isinstance(audio, tuple) else (audio, rate)
     if rate is None:
         raise UserError("an array needs its sample rate: pass (array, rate) or sample_rate=rate")
-    return conform(samples.numpy(force=True) if isinstance(samples, torch.Tensor) else samples, rate)
+    if isinstance(samples, torch.Tensor):
+        samples = (samples.float() if samples.is_floating_point() else samples).numpy(force=True)
+    return conform(samples, rate)
 
 
 def _load_ahead(audios: Iterable[Audio], rate: int | None) -> Iterator[Future[np.ndarray]]:
@@ -123,7 +125,7 @@ class Recognizer:
         return texts[0] if _is_one(audio) else texts
 
     def evaluate(self, data: PathLike) -> Evaluation:
-        dataset, searches = load_dataset([Path(data)]), [self.search] if self.search else []
+        dataset, searches = load_scored([Path(data)]), [self.search] if self.search else []
         if self.fusion:  # Load the kernels now, so that the real-time factor does not count it.
             self.recognize(np.zeros(SAMPLE_RATE // 10, np.float32), SAMPLE_RATE)
         return evaluate(self.network, self.tokenizer, dataset, searches, self.config, self.fusion)[0]

@@ -1,13 +1,14 @@
 """The tuned settings in a model folder, and how overrides combine with them."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from asrkit.config.schema import METHODS, OWN_LM, DecodeConfig
-from asrkit.errors import UserError
-from asrkit.files import read_text, write_json
-from asrkit.model.folder import damaged
+from asrkit.config.overrides import parse
+from asrkit.config.schema import METHODS, OWN_LM, DecodeConfig, InferenceConfig
+from asrkit.errors import UserError, damaged
+from asrkit.files import model_dir, read_text, write_json
 
 FILE = "decode.json"
 LM_WEIGHT, BONUS = 0.4, 0.5  # for an LM that has not been tuned
@@ -41,6 +42,7 @@ class Tuned:
     method: str | None = None
     lm: str | None = None  # a file in the model folder
     searches: dict[str, Search] = field(default_factory=dict)  # the best of each method
+    count_spaces: bool = False  # how the model was scored; `evaluate` and `tune` go on that way
 
     def save(self, folder: Path) -> None:
         write_json(folder / FILE, asdict(self))
@@ -61,6 +63,25 @@ class Tuned:
         except (ValueError, KeyError, TypeError, AttributeError, UserError):
             raise damaged(path) from None
         return tuned
+
+
+def open_settings(model: str | os.PathLike[str], arguments: list[str]) -> tuple[Path, InferenceConfig]:
+    folder = model_dir(model)
+    stored = {"score": {"count_spaces": True}} if Tuned.load(folder).count_spaces else {}
+    return folder, parse(InferenceConfig, arguments, stored)
+
+
+def check_tunable(config: DecodeConfig) -> None:
+    if config.hotwords or config.nbest > 1:
+        raise UserError(
+            "decode.hotwords and decode.nbest are not stored; give them to evaluate or transcribe"
+        )
+    check_weighable(config, config.lm is not None)
+
+
+def check_weighable(config: DecodeConfig, has_lm: bool) -> None:
+    if config.lm_weight and not has_lm:
+        raise UserError(f"decode.lm_weight={config.lm_weight}: there is no LM to weigh; set decode.lm")
 
 
 def methods(heads: list[str], wanted: str | None = None) -> list[str]:
@@ -88,8 +109,7 @@ def resolve(config: DecodeConfig, tuned: Tuned, heads: list[str]) -> Search:
         search = replace(search, lm_weight=0.0, bonus=0.0)
     elif config.lm != OWN_LM:
         search = replace(search, lm_weight=LM_WEIGHT, bonus=BONUS)
-    if config.lm_weight and not (config.lm and (config.lm != OWN_LM or tuned.lm)):
-        raise UserError(f"decode.lm_weight={config.lm_weight}: there is no LM to weigh; set decode.lm")
+    check_weighable(config, bool(tuned.lm if config.lm == OWN_LM else config.lm))
     if config.lm_weight == 0:  # The bonus was there to balance the LM.
         search = replace(search, bonus=0.0)
     given = {name: getattr(config, name) for name in ("beam", "lm_weight", "bonus", "ctc_weight")}

@@ -1,17 +1,19 @@
 """Choosing the method, LM weight and bonus on a dev set."""
 
 import filecmp
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asrkit.config.schema import InferenceConfig
+from asrkit.data.corpora import split_file
 from asrkit.data.dataset import Dataset
 from asrkit.decode.encoded import encode
-from asrkit.decode.evaluation import sample, waves
+from asrkit.decode.evaluation import load_scored, sample, waves
 from asrkit.decode.recognizer import build_fusion
-from asrkit.decode.settings import CTC_WEIGHT, Search, Tuned, lm_path, methods
+from asrkit.decode.settings import CTC_WEIGHT, Search, Tuned, check_tunable, check_weighable, lm_path, methods
 from asrkit.decode.transcript import Collector
 from asrkit.errors import UserError
 from asrkit.files import replacing
@@ -73,10 +75,9 @@ def tune(folder: Path, dev: Dataset, config: InferenceConfig) -> Tuning:
     if not (wanted := methods(network.spec.heads, decode.method)):
         raise UserError(f"{folder}: the model has only tag heads, so there is nothing to tune")
     lm = lm_path(decode, before, folder)
-    if decode.lm_weight and not lm:
-        raise UserError(f"decode.lm_weight={decode.lm_weight}: there is no LM to weigh; set decode.lm")
+    check_weighable(decode, lm is not None)
     fusion = build_fusion(tokenizer, lm, None)
-    dev = sample(dev, TUNING_SECONDS)
+    dev = sample(dev.subset(dev.samples > 0), TUNING_SECONDS)
     batches, references = list(encode(network, waves(dev), decode.batch_seconds)), [one.text for one in dev]
     rates: dict[Search, float] = {}
 
@@ -107,9 +108,19 @@ def tune(folder: Path, dev: Dataset, config: InferenceConfig) -> Tuning:
         searches[method] = best(method, (guide.lm_weight, guide.bonus) if guide else (0.3, 0.5))
     stored = _store_lm(lm, folder) if lm else before.lm
     kept = before.searches if stored == before.lm else {}
-    tuned = Tuned(min(searches, key=lambda method: cer(searches[method])), stored, kept | searches)
+    tuned = Tuned(
+        min(searches, key=lambda method: cer(searches[method])),
+        stored,
+        kept | searches,
+        config.score.count_spaces,
+    )
     tuned.save(folder)
     return Tuning(replace(tuned, searches=searches), {method: cer(one) for method, one in searches.items()})
+
+
+def tune_on(folder: Path, data: str | os.PathLike[str], config: InferenceConfig) -> Tuning:
+    check_tunable(config.decode)
+    return tune(folder, load_scored([split_file(data, "dev")]), config)
 
 
 def _store_lm(lm: Path, folder: Path) -> str:

@@ -58,7 +58,7 @@ def train_lm(
     all higher orders. Words of `vocabulary` are listed even if the text lacks them. Pass a tokenizer's
     tokens, or the unseen ones score as <unk>, which is likely if the text has much that the tokenizer lacks.
     """
-    path, thresholds = Path(output).expanduser(), _thresholds(order, prune)
+    path, thresholds = Path(output).expanduser(), prune_thresholds(order, prune)
     if (os.path.exists(path) and not path.is_file()) or not os.path.isdir(path.parent):
         raise UserError(f"{path}: cannot be written; name a regular file in a folder that exists")
     words, listed, text = _encode(sentences, vocabulary)
@@ -73,7 +73,7 @@ def train_lm(
     return Estimate(lines, len(text) - 2 * lines, unknown, ngrams)
 
 
-def _thresholds(order: int, prune: Sequence[int]) -> list[int]:
+def prune_thresholds(order: int, prune: Sequence[int]) -> list[int]:
     if not 1 <= order <= MAX_ORDER:
         raise UserError(f"order {order}: choose an order from 1 to {MAX_ORDER}")
     # Rising thresholds keep the context and the suffix of every n-gram that is kept.

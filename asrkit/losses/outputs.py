@@ -94,6 +94,8 @@ class Outputs:
 
     def embeddings(self, field: str) -> Tensor:
         """The pooled vectors of a field's tag head, [utterances, dim]."""
+        if field not in self.network.tag_heads:
+            raise LookupError(f"no tag head on {field}; add a tag term on that field")
         if field not in self._embeddings:
             self._embeddings[field] = self.network.tag_heads[field].embed(self.frames)
         return self._embeddings[field]

@@ -1,17 +1,12 @@
 """From the `objective` section to checked terms, built in or from a user's file."""
 
-import importlib.util
-import sys
-import traceback
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 from asrkit.config.typed import suggest, typed
 from asrkit.data.dataset import Dataset
 from asrkit.errors import UserError
 from asrkit.losses import sequence, tags
+from asrkit.losses.plugin import load_plugin
 from asrkit.losses.term import Term, schedule
 from asrkit.model.spec import SEQUENCE_HEADS
 
@@ -33,28 +28,6 @@ TYPES: dict[str, type[Term]] = {
 USUAL_TAGS = ("language", "emotion", "event", "sex", "gender")
 
 
-def _plugin(key: str, file: str, name: str) -> type[Term]:
-    path = Path(file).resolve()
-    spec = importlib.util.spec_from_file_location(f"asrkit_plugin_{crc32(bytes(path))}", path)
-    if not (path.is_file() and spec and spec.loader):
-        raise UserError(f"{key}.type: {file} is not a Python file; write FILE.py:CLASS")
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        place = f"{file}:{lines[-1]}" if lines else file
-        raise UserError(f"{key}.type: {place}: {type(error).__name__}: {error}") from None
-    kind = getattr(module, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Term) and kind.loss is not Term.loss):
-        raise UserError(
-            f"{key}.type: {file} has no subclass of asrkit.losses.Term named {name} with a loss method"
-        )
-    return kind if "__dataclass_fields__" in vars(kind) else dataclass(kind)
-
-
 def _term(name: str, options: Any) -> Term:
     key = f"objective.{name}"
     if not isinstance(options, dict):
@@ -65,7 +38,7 @@ def _term(name: str, options: Any) -> Term:
     if not colon and kind not in TYPES:
         hint = suggest(kind, TYPES)
         raise UserError(f"{key}: no term of type {kind}; {hint} Name a type, or FILE.py:CLASS, in {key}.type")
-    term = typed(_plugin(key, file, class_name) if colon else TYPES[kind], options, key)
+    term = typed(load_plugin(key, file, class_name) if colon else TYPES[kind], options, key)
     term.key = key
     term.check()
     return term

@@ -36,7 +36,7 @@ class TagTerm(Term):
         self.column = column = setup.column(self.key, self.field)
         self.weights = np.ones(len(column.classes))
         self._index = {name: index for index, name in enumerate(column.classes)}
-        odd = np.flatnonzero(column.tagged & (np.abs(column.mass - 1) > 0.02))
+        odd = column.several
         self.exclusive = not len(odd)
         if not (self.exclusive or self.multilabel):
             raise UserError(

@@ -54,6 +54,8 @@ class Term:
     reads: ClassVar[tuple[str, ...]] = ()  # heads that other terms must train
     pairwise: ClassVar[bool] = False  # whether it compares the utterances of a group
 
+    digest: ClassVar[str | None] = None  # of a plug-in's file
+
     key = "objective"  # its place in the config, for messages
 
     def check(self) -> None:

@@ -11,12 +11,13 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def choose_device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    cards = torch.cuda.device_count()
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
     known = ["cpu", *["cuda"][:cards], *(f"cuda:{index}" for index in range(cards))]
     if name not in known:
         raise UserError(f"device={name}: not available here; choose from {', '.join(known)}")
+    if name != "cpu":  # By default cuDNN rounds fp32 to 10 bits in some kernels, chosen by the batch's shape.
+        torch.backends.cudnn.allow_tf32 = False
     return torch.device(name)
 
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save
 from torch.overrides import TorchFunctionMode
 
 from asrkit.config.schema import ModelConfig
-from asrkit.errors import UserError
+from asrkit.errors import UserError, damaged
 from asrkit.files import read_text, replacing, write_json
 from asrkit.model.network import Network
 from asrkit.model.spec import ModelSpec, Shape, TagSpec
@@ -23,10 +23,6 @@ FORMAT = 1
 def check_format(path: Path, version: object) -> None:
     if version != FORMAT:
         raise UserError(f"{path}: format {version}, but this asrkit reads format {FORMAT}; upgrade asrkit")
-
-
-def damaged(path: Path) -> UserError:
-    return UserError(f"{path}: damaged, or from another model; copy the model folder again")
 
 
 def save_model(folder: Path, network: Network, tokenizer: Tokenizer) -> None:

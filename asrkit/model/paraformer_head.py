@@ -64,7 +64,7 @@ class ParaformerHead(Decoder):
     def _fire(
         self, frames: Packed, weights: Tensor, tokens: Layout
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        """One embedding a token. The weights are scaled to the count, so the last token is as whole as any."""
+        """One embedding a token. The weights are scaled to the count, so the last token is whole too."""
         weights = weights * (tokens.put(tokens.lengths) / weights.sum(1).clamp(min=1e-4))[:, None]
         clock = frames.layout.unpad(weights.cumsum(1) - weights / 2).detach()
         return integrate(frames, weights, tokens), self.memory(Packed(frames.values, frames.layout, clock))
@@ -87,7 +87,7 @@ class ParaformerHead(Decoder):
     def infer(self, frames: Packed) -> Packed:
         """Log-probabilities at as many positions as the predictor counts."""
         weights = self.predictor(frames)
-        tokens = Layout((weights.sum(1) + TAIL).floor().long().cpu(), frames.layout.device)
+        tokens = Layout((weights.sum(1) + TAIL).nan_to_num().floor().long().cpu(), frames.layout.device)
         embeddings, memory = self._fire(frames, weights, tokens)
         return Packed(self.run(Packed(embeddings, tokens), memory, frames.layout, False, tokens), tokens)
 

@@ -33,4 +33,4 @@ class ModelSpec:
     vocabulary: int
     heads: list[str]
     tags: dict[str, TagSpec] = field(default_factory=dict)
-    longest_seconds: float = 30.0  # of the training utterances
+    longest_seconds: float = 30.0  # of the training utterances, outliers apart

@@ -28,6 +28,7 @@ class Report:
     mer: ErrorRate  # mixed: Han characters and kana one by one, words in other scripts
     missing: list[str]  # references with no hypothesis, scored as deletions
     extra: list[str]  # hypotheses with no reference, not scored
+    count_spaces: bool
 
     def to_dict(self) -> dict[str, Any]:
         rates = {name: asdict(rate) | {"ci95": list(rate.ci95)} for name, rate in self._rates().items()}
@@ -40,7 +41,7 @@ class Report:
             interval = "{:.2%}-{:.2%}".format(*r.ci95) if self.utterances > 1 else "-"
             counts = r.errors, r.total, r.substitutions, r.deletions, r.insertions
             lines.append(row(name.upper(), f"{r.rate:.2%}", interval, *counts))
-        lines.append(f"utterances: {self.utterances}")
+        lines.append(f"utterances: {self.utterances}" + "; CER counts spaces" * self.count_spaces)
         if self.missing:
             lines.append(f"missing hypotheses, counted as deletions: {_some(self.missing)}")
         if self.extra:
@@ -76,6 +77,7 @@ def score(
         ErrorRate.from_tally(mer),
         missing=[name for name in references if name not in hypotheses],
         extra=[name for name in hypotheses if name not in references],
+        count_spaces=config.count_spaces,
     )
 
 

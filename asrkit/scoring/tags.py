@@ -34,9 +34,9 @@ def score_classes(truth: np.ndarray, probabilities: np.ndarray) -> TagReport:
     """`truth` holds class numbers; one past the model's classes is a class that it never saw."""
     right = probabilities.argmax(1) == truth
     eer = None
-    if probabilities.shape[1] == 2 and set(truth.tolist()) == {0, 1}:
-        logs = np.log(np.maximum(probabilities, 1e-300))
-        eer = equal_error_rate(logs[:, 1] - logs[:, 0], truth == 1)
+    if probabilities.shape[1] == 2 and set(truth.tolist()) >= {0, 1}:
+        logs = np.log(np.maximum(probabilities[truth < 2], 1e-300))
+        eer = equal_error_rate(logs[:, 1] - logs[:, 0], truth[truth < 2] == 1)
     return TagReport(len(truth), float(right.mean()), _mean_recall(truth, right), eer)
 
 

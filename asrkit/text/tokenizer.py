@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from asrkit.errors import UserError
+from asrkit.errors import UserError, damaged
 from asrkit.files import replacing
 from asrkit.text.normalizer import SPACE, TAG, Normalizer, characters
 
@@ -103,4 +103,4 @@ class Tokenizer:
         except OSError as error:
             raise UserError(f"{path}: {error.strerror}; copy the whole model folder") from None
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise UserError(f"{path}: damaged, or from another model; copy the model folder again") from None
+            raise damaged(path) from None

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from asrkit.config.schema import OWN_LM
@@ -17,19 +16,23 @@ from asrkit.training.monitor import say
 from asrkit.training.prepare import Job
 from asrkit.training.run_folder import RunFolder
 
+LM_FILE = "lm.arpa"
 
-def _build_lm(job: Job, path: Path) -> None:
+
+def build_lm(job: Job, folder: RunFolder) -> None:
     """From the training transcripts and `lm.text`; never from dev or test text."""
-    tokens, config = job.tokenizer.tokens, job.config.lm
-    own = ([tokens[one] for one in job.data.tokens(index)] for index in range(len(job.data.dataset)))
-    train_lm(chain(own, read_sentences(config.text, job.tokenizer)), path, config.order, config.prune, tokens)
+    if job.config.decode.lm == OWN_LM and job.network.spec.heads:
+        tokens, config = job.tokenizer.tokens, job.config.lm
+        own = ([tokens[one] for one in job.data.tokens(index)] for index in range(len(job.data.dataset)))
+        folder.model.mkdir(exist_ok=True)
+        text = chain(own, read_sentences(config.text, job.tokenizer))
+        train_lm(text, folder.model / LM_FILE, config.order, config.prune, tokens)
 
 
 def _tune(job: Job, folder: RunFolder) -> Tuned:
     config = job.config
     if config.decode.lm == OWN_LM:
-        _build_lm(job, lm := folder.model / "lm.arpa")
-        config = replace(config, decode=replace(config.decode, lm=str(lm)))
+        config = replace(config, decode=replace(config.decode, lm=str(folder.model / LM_FILE)))
     say("Tuning the searches on the dev set.")
     tuning = tune(folder.model, job.corpora.dev, config)
     say(str(tuning))
@@ -53,12 +56,11 @@ def _table(tuned: Tuned, results: dict[Search | None, Evaluation]) -> list[str]:
         report = results[search].report if search else None
         return f"{report.cer.rate:7.2%} {results[search].rtf:8.5f}" if report else f"{'-':>7} {'-':>8}"
 
-    lines = [
-        f"{'':13}{'greedy':>16}  {'beam':>16}  {'beam + LM':>16}",
-        f"{'method':13}" + "    CER      RTF  " * 3,
-    ]
-    for method, row in zip(tuned.searches, _variants(tuned), strict=True):
-        lines.append(f"{method + ' *' * (method == tuned.method):13}" + "  ".join(map(cell, row)))
+    lines = [f"{'':13}{'greedy':>16}  {'beam':>16}  {'beam + LM':>16}"]
+    lines.append(f"{'method':13}{'    CER      RTF  ' * 3}weight  bonus")
+    for (method, best), row in zip(tuned.searches.items(), _variants(tuned), strict=True):
+        name = method + " *" * (method == tuned.method)
+        lines.append(f"{name:13}{'  '.join(map(cell, row))}  {best.lm_weight:6g} {best.bonus:6g}")
     return [*lines, "* chosen on the dev set, and stored with the model"]
 
 

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 
 from asrkit.config.schema import DataConfig
 from asrkit.data.corpora import corpus_splits, split_file
 from asrkit.data.dataset import Dataset, load_dataset
 from asrkit.data.split import hold_out
+from asrkit.decode.evaluation import load_scored
 from asrkit.errors import UserError
+
+HEARD = 2000  # utterances of each set whose samples go into the fingerprint
 
 
 @dataclass(frozen=True)
@@ -19,12 +23,22 @@ class Corpora:
     test: Dataset | None
     held_out: bool
 
+    def overlap(self) -> int:
+        """How many dev and test utterances are the very audio of a training utterance."""
+        scored = {(one.audio, one.start, one.channel) for one in chain(self.dev, self.test or ())}
+        return len({key for one in self.train if (key := (one.audio, one.start, one.channel)) in scored})
+
     def fingerprint(self) -> str:
+        """Of the content, so that a corpus may be moved: all labels and lengths, and some audio."""
         digest = sha256()
         for dataset in filter(None, (self.train, self.dev, self.test)):
             digest.update(dataset.samples.tobytes())
             for one in dataset:
-                digest.update(repr((one.id, one.text, one.speaker, sorted(one.tags.items()))).encode())
+                digest.update(
+                    repr((one.id, one.text, one.start, one.speaker, sorted(one.tags.items()))).encode()
+                )
+            for index in range(0, len(dataset), len(dataset) // HEARD + 1):
+                digest.update(dataset.audio(index, int(dataset.samples[index]) // 2, 400).tobytes())
         return digest.hexdigest()
 
 
@@ -48,8 +62,8 @@ def load_corpora(config: DataConfig, seed: int) -> Corpora:
     paths = _paths(config)
     train = load_dataset(paths["train"])
     if paths["dev"]:
-        dev = load_dataset(paths["dev"])
+        dev = load_scored(paths["dev"])
     else:
         train, dev = map(train.subset, hold_out(train, seed))
-    test = load_dataset(paths["test"]) if paths["test"] else None
+    test = load_scored(paths["test"]) if paths["test"] else None
     return Corpora([str(path) for path in paths["train"]], train, dev, test, not paths["dev"])

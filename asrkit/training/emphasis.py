@@ -4,28 +4,44 @@ import numpy as np
 
 from asrkit.data.plan import Plan
 from asrkit.data.tags import TagColumn
-from asrkit.losses.tags import TagTerm
+from asrkit.errors import UserError
+from asrkit.losses.tags import Bce, PairTerm, TagTerm
 from asrkit.losses.term import Term
 
 MAX_ROWS = 20
 
 
-def _table(title: str, column: TagColumn, weights: np.ndarray, plan: Plan, draws: np.ndarray) -> list[str]:
-    """The ideal logit of a class against the largest is ln(odds as drawn) + ln(ratio of the weights)."""
+def _table(
+    title: str,
+    column: TagColumn,
+    weights: np.ndarray,
+    plan: Plan,
+    draws: np.ndarray,
+    alone: float | None = None,
+) -> list[str]:
+    """The ideal logit of a class against the largest is ln(odds as drawn) + ln(ratio of the weights).
+
+    If each class has a logit of its own, against its absence, `alone` is the weight of its presence.
+    """
     data, drawn = column.shares(np.ones(len(draws))), column.shares(plan.sampler.probabilities)
-    loss = drawn * weights / max(drawn @ weights, 1e-300)
     order = (-data).argsort(kind="stable")
-    reference = next((index for index in order if loss[index]), order[0])
+    if alone is None:
+        loss = drawn * weights / max(drawn @ weights, 1e-300)
+        reference = next((index for index in order if loss[index]), order[0])
+        against, other_loss, other_data = column.classes[reference], loss[reference], data[reference]
+    else:
+        loss = drawn * alone / np.maximum(drawn * alone + 1 - drawn, 1e-300)
+        against, other_loss, other_data = "each class's absence", 1 - loss, 1 - data
     with np.errstate(divide="ignore", invalid="ignore"):
-        offset = np.log(loss / loss[reference])
-        shift = offset - np.log(data / data[reference])
+        offset = np.log(loss / other_loss)
+        shift = offset - np.log(data / other_data)
     member = column.targets > 0
     times, distinct = (
         np.bincount(column.columns[member], counts[column.rows[member]], len(data))
         for counts in (draws, draws > 0)
     )
     lines = [
-        f"{title}: {column.tagged.sum()} utterances, logits against {column.classes[reference]}",
+        f"{title}: {column.tagged.sum()} utterances, logits against {against}",
         "    data   draws    loss  logit offset  vs data  draws/epoch  distinct  class",
     ]
     for i in order[:MAX_ROWS]:
@@ -36,8 +52,24 @@ def _table(title: str, column: TagColumn, weights: np.ndarray, plan: Plan, draws
     return lines + [f"  and {len(order) - MAX_ROWS} smaller classes"] * (len(order) > MAX_ROWS)
 
 
+def _anchors(term: PairTerm, order: np.ndarray, group: int) -> float:
+    """The share of draws whose group holds both another of their class and one of another class."""
+    labels, classes = term.column.labels()[order], len(term.column.classes)
+    groups = np.flatnonzero(labels < classes) // group
+    _, kind, sizes = np.unique(
+        groups * classes + labels[labels < classes], return_inverse=True, return_counts=True
+    )
+    if not (anchors := ((sizes[kind] > 1) & (sizes[kind] < np.bincount(groups)[groups])).sum()):
+        raise UserError(
+            f"{term.key}: no group of draws holds a pair and a negative; "
+            f"set sampling.field={term.field} sampling.per_class=2"
+        )
+    return float(anchors / len(order))
+
+
 def emphasis(plan: Plan, terms: dict[str, Term], corpus: np.ndarray, corpora: list[str]) -> str:
-    draws = np.bincount(plan.draws(0), minlength=len(corpus))
+    order = plan.draws(0)
+    draws = np.bincount(order, minlength=len(corpus))
     lines = [
         f"An epoch draws {draws.sum()} times: {np.count_nonzero(draws)} distinct utterances of {len(draws)}."
     ]
@@ -51,5 +83,10 @@ def emphasis(plan: Plan, terms: dict[str, Term], corpus: np.ndarray, corpora: li
     if (sampled := plan.sampler.column) and all(term.field != sampled.field for term in tagged):
         lines += _table(f"Sampling on {sampled.field}", sampled, np.ones(len(sampled.classes)), plan, draws)
     for term in tagged:
-        lines += _table(f"{term.key} on {term.field}", term.column, term.weights, plan, draws)
+        alone = term.pos_weight if isinstance(term, Bce) and not term.binary else None
+        lines += _table(f"{term.key} on {term.field}", term.column, term.weights, plan, draws, alone)
+        if term.count == "weights":
+            lines.append("  Under count=weights, small updates shift the logits by less than this.")
+        if isinstance(term, PairTerm):
+            lines.append(f"  {_anchors(term, order, plan.sampler.group):.1%} of the draws are anchors.")
     return "\n".join(lines)

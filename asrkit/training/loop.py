@@ -15,6 +15,7 @@ from asrkit.training.diagnostics import compare
 from asrkit.training.monitor import Monitor, Window, say
 from asrkit.training.prepare import Job
 from asrkit.training.run_folder import RunFolder
+from asrkit.training.step import StepResult
 from asrkit.training.validation import validate
 
 CHECKPOINT_SECONDS = 600
@@ -87,16 +88,18 @@ class Trainer:
         for update, batch in self.job.loader.prefetch(self.job.plan.updates(state.step)):
             rates = self._update(update, batch)
             self._busy += time.monotonic() - origin - state.seconds
-            state.step, state.epochs, state.seconds = (
-                state.step + 1,
-                update.epochs_after,
-                time.monotonic() - origin,
-            )
+            state.step, state.epochs = state.step + 1, update.epochs_after
+            state.seconds = time.monotonic() - origin
             progress = self._progress(state.step, state.epochs)
             state.finished = progress >= 1
+            if self._bad_updates == MAX_BAD_UPDATES or (state.finished and self._bad_updates == state.step):
+                raise UserError(
+                    f"the last {self._bad_updates} updates were not finite; see above, or lower optim.lr"
+                )
             due = int(progress * self.config.validations + 1e-9) > state.validations or state.finished
             if due or state.step == 1 or state.step % self.config.log_every == 0:
-                self._log(rates, progress)
+                self._log(rates)
+            self.monitor.show(state.step, state.epochs, progress)
             if due:
                 self._validate()
                 state.validations = int(progress * self.config.validations + 1e-9)
@@ -127,25 +130,24 @@ class Trainer:
                 state.diagnostics.append(pulls)
                 self.monitor.log(step, pulls)
         else:
-            self._skip(step, batch)
+            self._skip(step, batch, result)
         with torch.no_grad():  # The average's memory is `train.average` of the updates so far.
             torch._foreach_lerp_(*self._weights, 1 / max(1.0, self.config.average * step))
         return rates
 
-    def _skip(self, step: int, batch: Batch) -> None:
+    def _skip(self, step: int, batch: Batch, result: StepResult) -> None:
+        terms = [f"objective.{name}" for name, total in result.sums.items() if not total.isfinite()]
+        culprit = " and ".join(terms) or "the gradient"
         names = " ".join(example.utterance.id for example in batch)
-        say(f"Skipping update {step}, whose gradient is not finite: {names}")
+        say(f"Skipping update {step}, where {culprit} is not finite: {names}")
         self._bad_updates += 1
-        if self._bad_updates == MAX_BAD_UPDATES:
-            raise UserError(f"{MAX_BAD_UPDATES} gradients in a row were not finite; lower optim.lr")
 
-    def _log(self, rates: dict[str, float], progress: float) -> None:
+    def _log(self, rates: dict[str, float]) -> None:
         if self._window.norms:
             metrics = {"epoch": self.state.epochs, **self._window.metrics()}
             metrics |= {f"lr/{group}": rate for group, rate in rates.items()}
             metrics["audio_seconds_per_second"] = self._audio / self._busy
             self.monitor.log(self.state.step, metrics)
-            self.monitor.show(self.state.step, progress, metrics)
         self._window, self._audio, self._busy = Window(), 0.0, 0.0
 
     def _validate(self) -> None:

@@ -55,9 +55,11 @@ class Monitor:
         self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else None)
         layout = "{percentage:3.0f}%|{bar}| {desc}"
         self.bar = tqdm(total=1.0, initial=progress, bar_format=layout, disable=None, dynamic_ncols=True)
-        self.began, self.first_progress, self.printed = time.monotonic(), progress, -math.inf
+        self.began, self.first_progress, self.shown = time.monotonic(), progress, -math.inf
+        self.latest: dict[str, float] = {}
 
     def log(self, step: int, metrics: dict[str, float], samples: list[dict[str, str]] | None = None) -> None:
+        self.latest = metrics if "loss" in metrics else self.latest
         for name, value in metrics.items():
             self.board.add_scalar(name, value, step)
         entry: dict[str, Any] = {"step": step, **metrics}
@@ -68,19 +70,23 @@ class Monitor:
         self.file.write(json.dumps(entry, ensure_ascii=False).encode() + b"\n")
         self.file.flush()
 
-    def show(self, step: int, progress: float, metrics: dict[str, float]) -> None:
-        now = time.monotonic()
-        left = (now - self.began) * max(0.0, 1 - progress) / max(progress - self.first_progress, 1e-9)
+    def show(self, step: int, epochs: float, progress: float) -> None:
+        """The position, with the loss and the speed of the last log entry."""
+        now, progress = time.monotonic(), min(progress, 1.0)
+        if not self.latest or (
+            now - self.shown < (PLAIN_EVERY if self.bar.disable else 0.2) and progress < 1
+        ):
+            return
+        left = (now - self.began) * (1 - progress) / max(progress - self.first_progress, 1e-9)
         text = (
-            f"step {step}  epoch {metrics['epoch']:.1f}  loss {metrics['loss']:.3f}  "
-            f"{metrics['audio_seconds_per_second']:.0f} audio s/s  {tqdm.format_interval(left)} left"
+            f"step {step}  epoch {epochs:.1f}  loss {self.latest['loss']:.3f}  "
+            f"{self.latest['audio_seconds_per_second']:.0f} audio s/s  {tqdm.format_interval(left)} left"
         )
-        if not self.bar.disable:
-            self.bar.n = min(progress, 1.0)
+        self.shown, self.bar.n = now, progress
+        if self.bar.disable:
+            say(f"{progress:4.0%}  {text}")
+        else:
             self.bar.set_description_str(text)
-        elif now - self.printed > PLAIN_EVERY:
-            say(f"{min(progress, 1.0):4.0%}  {text}")
-            self.printed = now
 
     def close(self) -> None:
         self.bar.close()

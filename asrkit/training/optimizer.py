@@ -1,6 +1,7 @@
 """Parameter groups, the learning-rate schedule, clipping and loss scaling."""
 
 import math
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -38,16 +39,24 @@ def assign_groups(config: OptimConfig, names: list[str]) -> dict[str, str]:
 
 
 class Optimizer:
-    def __init__(self, config: OptimConfig, network: Network, terms: nn.Module, scaled: bool):
+    def __init__(self, config: OptimConfig, network: Network, terms: dict[str, nn.Module], scaled: bool):
         self.config = config
-        named = dict(network.named_parameters()) | dict(terms.named_parameters("objective"))
+        named = {name: one for name, one in network.named_parameters() if not name.startswith("tags.")}
+        for field, head in network.tag_heads.items():
+            named |= head.named_parameters(f"tags.{field}")
+        for name, module in terms.items():  # What a plug-in has frozen stays so.
+            named |= {
+                key: one for key, one in module.named_parameters(f"objective.{name}") if one.requires_grad
+            }
         self.parameters = list(named.values())
         self.groups = {REST: GroupConfig()} | config.groups
         buckets = defaultdict(list)
         for name, group in assign_groups(config, list(named)).items():
             matrix = named[name].dim() > 1
             # Muon suits maps between hidden spaces, not embeddings, classifiers or convolution kernels.
-            hidden = named[name].dim() == 2 and (".layers." in name or name.startswith("encoder.stem"))
+            hidden = named[name].dim() == 2 and bool(
+                re.match(r"encoder|(attention|paraformer)\.layers", name)
+            )
             buckets[group, matrix, hidden and config.name == "muon"].append(named[name])
         adamw: list[dict[str, Any]] = []
         muon: list[dict[str, Any]] = []

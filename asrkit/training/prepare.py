@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import torch
 
 from asrkit.config.schema import Config
@@ -13,6 +14,7 @@ from asrkit.decode.evaluation import sample, waves
 from asrkit.errors import UserError
 from asrkit.files import model_dir
 from asrkit.losses.combiner import Combiner
+from asrkit.losses.outputs import Outputs
 from asrkit.losses.registry import build_terms, expand_fields, heads
 from asrkit.losses.term import Setup
 from asrkit.model.device import choose_device
@@ -41,6 +43,7 @@ class Job:
     plan: Plan
     loader: Loader
     stepper: Stepper
+    emphasis: str
 
     @property
     def network(self) -> Network:
@@ -57,7 +60,7 @@ class Job:
             f"{spec.shape.layers} x {spec.shape.dim}, "
             f"{spec.shape.subsampling}x subsampling, heads {', '.join([*spec.heads, *spec.tags])}; "
             f"on {self.stepper.device} in {str(self.stepper.precision).removeprefix('torch.')}.\n"
-            + emphasis(self.plan, self.stepper.combiner.terms, self.data.dataset.corpus, corpora.names)
+            + self.emphasis
         )
 
 
@@ -95,12 +98,15 @@ def prepare(config: Config, corpora: Corpora) -> Job:
         config, train=choose_budget(config, data), objective=expand_fields(config.objective, data.dataset)
     )
 
+    if shared := corpora.overlap():
+        say(f"Warning: {shared} dev or test utterances are also trained on, which flatters the results.")
+
     terms = build_terms(config.objective)
     pairwise = any(term.pairwise for term in terms.values())
     sampler = Sampler(config.sampling, data.dataset, len(corpora.names), pairwise)
     setup = Setup(shape, tokenizer, data, sampler.probabilities)
     combiner = Combiner(terms, setup)
-    longest = max(float(data.seconds.max()), source.spec.longest_seconds if source else 0)
+    longest = max(float(np.percentile(data.seconds, 98)), source.spec.longest_seconds if source else 0)
     network = Network(ModelSpec(shape, len(tokenizer), heads(terms), setup.tags, longest))
     if source:
         say(warm_start.copy_weights(source, network))
@@ -112,4 +118,12 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     plan = Plan(sampler, data.seconds, config.train.batch_seconds, config.seed)
     loader = Loader(data, config.augment, shape.subsampling, config.seed)
     stepper = Stepper(config, network.to(device), combiner.to(device))
-    return Job(config, corpora, tokenizer, data, skipped, plan, loader, stepper)
+    if any(term.digest for term in terms.values()):
+        combiner.eval()
+        network.eval()
+        sample_batch = loader.load(next(plan.updates()))[: max(4, sampler.group)]
+        combiner.probe(sample_batch, lambda batch: Outputs(network, batch, config.augment, 0.0))
+        combiner.train()
+        network.train()
+    stressed = emphasis(plan, terms, data.dataset.corpus, corpora.names)
+    return Job(config, corpora, tokenizer, data, skipped, plan, loader, stepper, stressed)

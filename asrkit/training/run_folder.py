@@ -16,6 +16,17 @@ from asrkit.errors import UserError
 from asrkit.files import read_text, replacing, write_json
 from asrkit.model.folder import FORMAT, check_format
 
+OUTPUTS = (
+    "model",
+    "tensorboard",
+    "config.yaml",
+    "checkpoint.pt",
+    "metrics.jsonl",
+    "skipped.jsonl",
+    "results.*",
+    "*.hyp.jsonl",
+)
+
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
@@ -26,29 +37,39 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
 
 
 class RunFolder:
-    def __init__(self, path: Path, config: Config):
+    def __init__(self, path: Path, config: Config, files: dict[str, list[str]]):
+        """`files` holds a digest of each file, other than the corpora, that a key names."""
         self.path, self.model = path, path / "model"
+        self.results = path / "results.json"
         self._identity, self._checkpoint = path / "run.json", path / "checkpoint.pt"
         # A run may go on elsewhere, on other hardware, cut into other micro-batches.
         settings = replace(config, run_dir=None, device=None, train=replace(config.train, accumulate=1))
-        self._settings = json.loads(json.dumps(asdict(settings)))
+        self._settings = json.loads(
+            json.dumps(asdict(settings) | {f"{key} (content)": one for key, one in files.items()})
+        )
         self._check(None)
 
     def _check(self, data: str | None) -> None:
         remedy = "give another run_dir, or delete that one"
         if not self._identity.is_file():
-            if self.path.exists() and (
-                self.path.is_file() or {one.name for one in self.path.iterdir()} - {".lock"}
-            ):
-                raise UserError(f"{self.path}: exists and is not a run folder; give another run_dir")
+            if self.path.is_file() or any(any(self.path.glob(pattern)) for pattern in OUTPUTS):
+                raise UserError(
+                    f"{self.path}: is not a run folder, but holds files that a run would overwrite; give another run_dir"
+                )
             return
+        if {one.name for one in self.path.iterdir()}.isdisjoint(
+            ("metrics.jsonl", "checkpoint.pt", "results.json")
+        ):
+            return  # That run never began, so nothing can be lost.
         try:
             stored = json.loads(read_text(self._identity))
             old_settings, old_data = stored["config"], stored["data"]
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{self._identity}: damaged; {remedy}") from None
         for difference in _differences(old_settings, self._settings):
-            raise UserError(f"{self.path}: holds another run ({difference}); {remedy}")
+            # Only the end of a run uses the `lm` and `decode` settings.
+            if self.results.exists() or not difference.startswith(("lm.", "decode.")):
+                raise UserError(f"{self.path}: holds another run ({difference}); {remedy}")
         if data not in (None, old_data):
             raise UserError(
                 f"{self.path}: holds a run on other data (the files have changed since); {remedy}"

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from asrkit.config.compose import group_values
+from asrkit.config.recipe import group_values
 from asrkit.config.schema import Config, ModelConfig, TrainConfig
 from asrkit.data.trainset import TrainSet
 

@@ -33,7 +33,8 @@ class Stepper:
         self.config, self.network, self.combiner = config, network, combiner
         self.device = network.features.mean.device
         self.precision = choose_precision(config.train.precision, self.device)
-        self.optimizer = Optimizer(config.optim, network, combiner.own, self.precision == torch.float16)
+        own = dict(zip(combiner.terms, combiner.own, strict=True))
+        self.optimizer = Optimizer(config.optim, network, own, self.precision == torch.float16)
         self.limit = CPU_SECONDS if self.device.type == "cpu" else float("inf")
 
     def backward(self, batch: Batch, progress: float, diagnose: bool = False) -> StepResult:

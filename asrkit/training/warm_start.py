@@ -43,7 +43,13 @@ def copy_weights(source: Network, target: Network) -> str:
     same_tags = [field for field, spec in target.spec.tags.items() if source.spec.tags.get(field) == spec]
     for field in same_tags:
         target.tag_heads[field].load_state_dict(source.tag_heads[field].state_dict())
-    loaded = ["encoder", *(head for head in target.spec.heads if head in source.spec.heads), *same_tags]
+    loaded = [
+        "tokenizer",
+        "normaliser",
+        "encoder",
+        *(head for head in target.spec.heads if head in source.spec.heads),
+        *same_tags,
+    ]
     new = [part for part in (*target.spec.heads, *target.spec.tags) if part not in loaded]
     new.append(f"{target.spec.vocabulary - source.spec.vocabulary} tokens")
     return f"Loaded {', '.join(loaded)}. New: {', '.join(new)}."
