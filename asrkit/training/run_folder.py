@@ -54,7 +54,7 @@ class RunFolder:
         if not self._identity.is_file():
             if self.path.is_file() or any(any(self.path.glob(pattern)) for pattern in OUTPUTS):
                 raise UserError(
-                    f"{self.path}: is not a run folder, but holds files that a run would overwrite; give another run_dir"
+                    f"{self.path}: is not a run folder, and a run would overwrite its files; change run_dir"
                 )
             return
         if {one.name for one in self.path.iterdir()}.isdisjoint(
