@@ -4,8 +4,6 @@ defaults:
   - override /augment: strong
 data:
   download: https://github.com/cmusphinx/an4/archive/b567d132f43304e70a2b2eca6077f22255311812.tar.gz
-tokenizer: {kind: unigram, size: 500}  # Its hundred words each become one piece.
-model: {subsampling: 8}
 train: {minutes: 10, batch_seconds: 30}
-lm: {order: 3}
+lm: {order: 6}  # over characters
 score: {count_spaces: true}

@@ -59,7 +59,7 @@ def test_metrics_reach_the_file_and_tensorboard(trained):
     assert set(entries[-1]["samples"][0]) == {"id", "reference", "ctc", "attention", "paraformer"}
     board = EventAccumulator(str(trained.run_dir / "tensorboard")).Reload()
     assert set(board.Tags()["scalars"]) == keys - {"step", "samples"} and board.Tags()["tensors"]
-    assert compose([f"recipe={trained.run_dir / 'config.yaml'}"]).model.decoder_layers == 1
+    assert compose([f"recipe={trained.run_dir / 'config.yaml'}"]).model.dim == 32
 
 
 def test_resuming_and_diagnostics_do_not_change_the_run(corpus, tmp_path, monkeypatch):

@@ -15,7 +15,13 @@ from asrkit.training.prepare import prepare
 PAGE = (Path(__file__).parents[1] / "docs/plugins.md").read_text(encoding="utf-8")
 PITCHES = dict(zip("一二三四五六", (300, 600, 1000, 1700, 2800, 4500), strict=True))
 SMALL = ["model.dim=32", "model.layers=2", "model.heads=2", "model.ffn=64", "model.stem=8", "model.kernel=5"]
-SMALL += ["model.subsampling=4", "train.batch_seconds=8", "train.validations=2", "device=cpu"]
+SMALL += [
+    "model.decoder_layers=1",
+    "model.subsampling=4",
+    "train.batch_seconds=8",
+    "train.validations=2",
+    "device=cpu",
+]
 
 
 def say(text, rng, hum=False):

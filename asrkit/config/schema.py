@@ -134,8 +134,8 @@ class GroupConfig:
 @dataclass
 class OptimConfig:
     name: str = "muon"
-    lr: float = 3e-3
-    weight_decay: float = 0.05
+    lr: float | None = None
+    weight_decay: float = 0.1
     clip: float = 5.0
     warmup: float = 0.05
     decay: float = 0.6

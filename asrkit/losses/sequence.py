@@ -146,7 +146,7 @@ class AttentionCe(TokenCrossEntropy):
 
 @dataclass
 class ParaformerCe(TokenCrossEntropy):
-    glance: float = 0.4  # the glancing sampler's ratio
+    glance: float = 0.75  # the glancing sampler's ratio
     trains = "paraformer"
 
     def check(self) -> None:

@@ -40,7 +40,8 @@ def assign_groups(config: OptimConfig, names: list[str]) -> dict[str, str]:
 
 class Optimizer:
     def __init__(self, config: OptimConfig, network: Network, terms: dict[str, nn.Module], scaled: bool):
-        self.config = config
+        assert config.lr is not None
+        self.config, self.peak = config, config.lr
         named = {name: one for name, one in network.named_parameters() if not name.startswith("tags.")}
         for field, head in network.tag_heads.items():
             named |= head.named_parameters(f"tags.{field}")
@@ -73,7 +74,7 @@ class Optimizer:
 
     def schedule(self, progress: float) -> dict[str, float]:
         """Set, and return, each group's learning rate at this point of the run. Frozen groups get 0."""
-        rates, rate = {}, self.config.lr * lr_factor(self.config, progress)
+        rates, rate = {}, self.peak * lr_factor(self.config, progress)
         for part in self.parts:
             for entry in part.param_groups:
                 group = self.groups[entry["name"]]

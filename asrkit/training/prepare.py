@@ -26,7 +26,7 @@ from asrkit.training import warm_start
 from asrkit.training.corpora import Corpora
 from asrkit.training.emphasis import emphasis
 from asrkit.training.monitor import say
-from asrkit.training.sizing import choose_budget, choose_model
+from asrkit.training.sizing import choose_budget, choose_model, choose_rate
 from asrkit.training.step import Stepper
 
 STATISTICS_SECONDS = 1200
@@ -93,6 +93,7 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     data = TrainSet.encode(corpora.train, tokenizer)
     config = replace(config, model=choose_model(config.model, data))
     shape = Shape(**asdict(config.model))
+    config = replace(config, optim=choose_rate(config.optim, shape.dim))
     data, skipped = _usable(data, shape, config.data.max_seconds)
     config = replace(
         config, train=choose_budget(config, data), objective=expand_fields(config.objective, data.dataset)

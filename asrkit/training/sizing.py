@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from asrkit.config.recipe import group_values
-from asrkit.config.schema import Config, ModelConfig, TrainConfig
+from asrkit.config.schema import Config, ModelConfig, OptimConfig, TrainConfig
 from asrkit.data.trainset import TrainSet
 
 SIZES = ((3, "tiny"), (30, "small"), (120, "medium"), (1000, "base"), (float("inf"), "large"))  # up to hours
@@ -33,3 +33,8 @@ def choose_budget(config: Config, data: TrainSet) -> TrainConfig:
     if (train.epochs, train.steps, train.minutes) == (None, None, None):
         train = replace(train, epochs=round(min(100 * hours**-0.25, 300)))
     return train
+
+
+def choose_rate(given: OptimConfig, dim: int) -> OptimConfig:
+    """Wider layers add up more updates in each output, so they take smaller ones."""
+    return given if given.lr is not None else replace(given, lr=round(0.05 / dim**0.5, 4))

@@ -5,4 +5,4 @@ heads: 4
 ffn: 288
 kernel: 15
 stem: 32
-decoder_layers: 1
+decoder_layers: 2
