@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrkit.data.frames import MELS, encoder_frames
-from asrkit.model.layers import DepthwiseConv, FeedForward, Residual, SelfAttention, rotations, round_up
-from asrkit.model.layout import Layout, Packed, spread
+from asrkit.model.layers import DepthwiseConv, FeedForward, Residual, SelfAttention, rotations
+from asrkit.model.layout import FilledLayout, Layout, Packed, round_up, spread
 from asrkit.model.linear import Linear
 from asrkit.model.spec import Shape
 
@@ -85,8 +85,11 @@ class Encoder(nn.Module):
     def forward(self, features: Packed) -> list[Packed]:
         """The frames after the stem (index 0) and after each layer."""
         outputs = [self.stem(features)]
-        layout = outputs[0].layout
+        real = outputs[0].layout
+        layout = FilledLayout(real, 32)
+        x = F.pad(outputs[0].values, (0, 0, 0, layout.total - real.total))
         turns = rotations(layout.positions, self.head_size)
         for layer in self.layers:
-            outputs.append(Packed(layer(outputs[-1].values, layout, turns), layout))
+            x = layer(x, layout, turns)
+            outputs.append(Packed(x[: real.total], real))
         return outputs

@@ -4,18 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrkit.model.layout import Layout, attend, spread
+from asrkit.model.layout import Layout, attend, round_up, spread
 from asrkit.model.linear import Linear
 
 
 def precise(x: Tensor) -> Tensor:
     """At least fp32, for sums and logarithms under autocast."""
     return x if x.dtype == torch.float64 else x.float()
-
-
-def round_up(rows: int, step: int) -> int:
-    """Convolution kernels are compiled or tuned for each shape; rounding the length lets them be reused."""
-    return (rows // step + 1) * step
 
 
 def rotations(positions: Tensor, head_size: int) -> Tensor:

@@ -80,6 +80,26 @@ class Layout:
         return np.split(packed.cpu().numpy(), self.lengths.numpy().cumsum()[:-1])
 
 
+class FilledLayout(Layout):
+    """A layout with one more sequence, of filler, that rounds the number of rows up.
+
+    oneDNN and cuDNN build a kernel for each shape, and this lets them reuse it. The filler passes through the
+    layers like any sequence, except that padding leaves it out. Its results are to be dropped.
+    """
+
+    def __init__(self, real: Layout, step: int):
+        super().__init__([*real.lengths.tolist(), round_up(real.total, step) - real.total], real.device)
+        self.real, self.key_mask = real, real.key_mask
+        filler = real._padded.new_zeros(self.total - real.total)
+        self._sources = torch.cat([real._padded, filler])
+
+    def pad(self, packed: Tensor) -> Tensor:
+        return self.real.pad(packed[: self.real.total])
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self._sources)
+
+
 @dataclass
 class Packed:
     values: Tensor  # [layout.total, ...]
@@ -90,6 +110,10 @@ class Packed:
 def pack_tokens(sequences: Sequence[Sequence[int]], device: torch.device | str) -> Packed:
     layout = Layout([len(sequence) for sequence in sequences], device)
     return Packed(layout.put(np.fromiter(chain.from_iterable(sequences), np.int64, layout.total)), layout)
+
+
+def round_up(rows: int, step: int) -> int:
+    return (rows // step + 1) * step
 
 
 def spread(packed: Tensor, index: Tensor, rows: int) -> Tensor:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-MIN_PRODUCTS = 6_000_000  # oneDNN compiles a kernel for each new shape; smaller products do not repay that.
+MIN_PRODUCTS = 12_000_000  # oneDNN compiles a kernel for each new shape; smaller products do not repay that.
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
