@@ -145,6 +145,7 @@ def test_a_manifest_alone_is_enough(corpus, tmp_path, monkeypatch, cli):
     (run,) = (tmp_path / "runs").iterdir()
     assert [one["id"] for one in read_manifest(run / "skipped.jsonl")] == ["lost"]
     dev = {one["id"] for one in read_manifest(run / "dev.hyp.jsonl")}
+    assert read_manifest(run / "held_out.jsonl") == [row for row in rows if row["id"] in dev]
     assert not {row["speaker"] for row in rows if row["id"] in dev} & {
         row.get("speaker") for row in rows if row["id"] not in dev
     }

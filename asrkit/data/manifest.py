@@ -33,6 +33,12 @@ class Utterance:
         """The id, text, speaker or tag of that name; None if this utterance has none."""
         return getattr(self, name) if name in ("id", "text", "speaker") else self.tags.get(name)
 
+    def record(self) -> dict[str, Any]:
+        """Its line in a native manifest."""
+        optional = {"start": self.start, "end": self.end, "channel": self.channel, "speaker": self.speaker}
+        given = {key: value for key, value in optional.items() if value is not None}
+        return {"id": self.id, "audio": str(self.audio.absolute()), "text": self.text, **given, **self.tags}
+
 
 def read_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects of a JSON Lines file, with their line numbers."""

@@ -103,6 +103,8 @@ def train(arguments: Sequence[str]) -> Run:
 def _train(job: Job, folder: RunFolder, results: Path, summary: Path) -> None:
     say(f"Run folder: {folder.path}\n{job}")
     write_text(folder.path / "config.yaml", to_yaml(replace(job.config, run_dir=None)))
+    if job.corpora.held_out:
+        write_lines(folder.path / "held_out.jsonl", (utterance.record() for utterance in job.corpora.dev))
     if job.skipped:
         write_lines(folder.path / "skipped.jsonl", job.skipped)
     build_lm(job, folder)  # Now, so that a bad text file cannot waste the training.

@@ -23,6 +23,7 @@ OUTPUTS = (
     "checkpoint.pt",
     "metrics.jsonl",
     "skipped.jsonl",
+    "held_out.jsonl",
     "results.*",
     "*.hyp.jsonl",
 )
