@@ -1,5 +1,5 @@
 import sys
 
-from asrkit.cli import main
+from asrkit.cli import console
 
-sys.exit(main())
+sys.exit(console())

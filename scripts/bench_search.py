@@ -5,6 +5,8 @@
 The peers are not asrkit's dependencies: pip install flashlight-text kenlm pygtrie, and pyctcdecode with
 --no-deps. Everything is tuned on DEV and measured on TEST. flashlight gets its best weights, then the
 narrowest search within 1% (relative) of its best CER; asrkit gets the narrowest that meets the same bar.
+Both also run a fixed ladder of widths, with their tuned weights, which gives the speed at equal error: each
+flashlight row is compared with asrkit's quickest row that is no worse, and the least ratio is reported.
 The peers need a plain ARPA file in the model's letter case, such as `asrkit lm train` writes.
 """
 
@@ -14,6 +16,7 @@ import logging
 import math
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +46,14 @@ WIDTHS = {  # from wide to narrow
     "beam": [32, 24, 16, 10, 8, 6, 4, 3, 2, 1],
 }
 START = {"lm_weight": 0.4, "bonus": 1, "blank": 0.99, "margin": 10, "tokens": 16, "beam": 10}
+LADDER = [
+    (0.6, 2, 2, 2),
+    (0.8, 3, 3, 4),
+    (0.9, 4, 4, 6),
+    (0.95, 5, 8, 10),
+    (0.99, 6, 16, 16),
+    (0.99, 8, 32, 32),
+]
 
 
 @dataclass
@@ -228,6 +239,10 @@ def compare(tokenizer, dev, test, path):
         ("flashlight, most accurate", theirs.system, their_best),
         ("pyctcdecode, asrkit's weights", Pyctcdecode(tokenizer, path, fusion.word_level), default),
     ]
+    for widths in (dict(zip(WIDTHS, rung, strict=True)) for rung in LADDER):
+        runs.append(("asrkit, ladder", ours.system, our_best | widths))
+        runs.append(("flashlight, ladder", theirs.system, their_best | widths))
+    measured = defaultdict(list)
     print(f"{len(test.texts)} test utterances, {len(test.rows):,} frames, {len(tokenizer):,} tokens")
     print(f"{'':30} {'CER %':>6} {'ms':>9}  settings")
     for name, system, setting in runs:
@@ -235,6 +250,13 @@ def compare(tokenizer, dev, test, path):
         seconds = min([seconds, *(system(test, **setting)[1] for _ in range(4 if seconds < 1 else 0))])
         cer = score(test.texts, texts, normalizer=tokenizer.normalizer).cer.rate
         print(f"{name:30} {100 * cer:6.2f} {1000 * seconds:9.2f} ", *(f"{k}={v}" for k, v in setting.items()))
+        measured[type(system)].append((cer, seconds))
+    for peer in (Flashlight, Pyctcdecode):
+        ratios = [
+            seconds / min((own for own_cer, own in measured[Ours] if own_cer <= cer), default=math.inf)
+            for cer, seconds in measured[peer]
+        ]
+        print(f"at equal or lower error, against {peer.__name__}: {min(ratios):.1f}x to {max(ratios):.1f}x")
 
 
 def main():

@@ -80,7 +80,9 @@ class Case:
             lm = self.lm.score(tokens)
         for text, weight in self.phrases.items():
             matches = sum(said[i : i + len(units(text))] == units(text) for i in range(len(said)))
-            hotwords += matches * weight * len(self.tokenizer.encode(text))
+            hotwords += (
+                matches * weight * sum(1 if char.isascii() else 5 for char in self.tokenizer.normalizer(text))
+            )
         return lm, hotwords, LM_WEIGHT * lm + HOTWORD_WEIGHT * hotwords + BONUS * len(ids)
 
     def cuts(self, said):

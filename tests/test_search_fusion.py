@@ -101,7 +101,7 @@ def test_hotwords_are_whole_words_only_in_spaced_scripts(tmp_path):
     tokens = ["<blank>", "<unk>", "▁", *"abct,'天气好กขค"]
     tokenizer = Tokenizer(tokens, Normalizer(punctuation=True))
     fusion = with_hotwords(tmp_path, tokenizer, "cat\n天气\nกข\n")
-    rewards = {"a cat, b": 3, "bcat": 0, "cata": 0, "cat'a": 0, "好天气好": 2, "好 cat 好": 3, "คกขค": 2}
+    rewards = {"a cat, b": 3, "bcat": 0, "cata": 0, "cat'a": 0, "好天气好": 10, "好 cat 好": 3, "คกขค": 2}
     assert {text: round(scored(tokenizer, fusion, text).hotwords, 4) for text in rewards} == rewards
 
 

@@ -1,6 +1,7 @@
 """The command line: parse, call, print."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -42,3 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"asrkit: interrupted{getattr(args, 'after_interrupt', '')}", file=sys.stderr)
         return 130
     return 0
+
+
+def console() -> int:
+    """The process's entry point. Importing torch makes so many objects that collecting them shows."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()  # No last collection at exit.
+    return status

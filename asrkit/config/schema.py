@@ -199,7 +199,7 @@ class DecodeConfig:
     bonus: float | None = None
     ctc_weight: float | None = None
     hotwords: str | None = None
-    hotword_weight: float = 1.0
+    hotword_weight: float = 0.3
     nbest: int = 1
     batch_seconds: float = 200.0
 

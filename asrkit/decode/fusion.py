@@ -25,7 +25,7 @@ class Fusion:
     scorer: Scorer
     width: int  # the model's number of tokens
     has_lm: bool
-    best_hotword: float | None  # the largest weight in the hotword file; None if there are no phrases
+    best_hotword: float | None  # the most that a phrase earns for each token; None if there are no phrases
 
     @classmethod
     def build(
@@ -45,10 +45,11 @@ class Fusion:
             token_ids, lexicon = (bound, lexicon) if isinstance(bound, np.ndarray) else (token_ids, bound)
         memo = np.tile(np.array([0, -1], np.int64), (MEMO, 1))  # no question is negative
         scorer = Scorer(0.0, 0.0, 0.0, 0.0, table, token_ids, lexicon, phrases, alphabet.spellings(), memo)
-        return cls(scorer, len(tokenizer), lm is not None, max((h.weight for h in listed), default=None))
+        best = max((h.reward / h.tokens for h in listed), default=None)
+        return cls(scorer, len(tokenizer), lm is not None, best)
 
     def weighted(self, lm_weight: float = 0.0, bonus: float = 0.0, hotword_weight: float = 0.0) -> Self:
-        """The same tables with other weights. `bonus` and `hotword_weight` are in nats for each token."""
+        """The same tables with other weights. In nats: `bonus` a token, and `hotword_weight` a letter."""
         for name, weight in (("lm_weight", lm_weight), ("hotword_weight", hotword_weight)):
             if not 0 <= weight < math.inf:
                 raise UserError(f"{name}={weight}: give a finite number, 0 or more")

@@ -4,6 +4,7 @@ import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import east_asian_width
 
 from asrkit.decode.spelling import Alphabet, Symbols, prefixes
 from asrkit.errors import UserError
@@ -14,6 +15,7 @@ from asrkit.text.tokenizer import Tokenizer
 
 MAX_PHRASE, MAX_TOTAL = 200, 2_000_000  # characters
 MAX_WEIGHT = 100.0
+SYLLABLE = 5  # letters that a Han, kana or Hangul character is worth, so that one weight suits all scripts
 
 # A tab or a colon starts the weight, except for a colon after a digit, as in "9:30".
 _WEIGHT = re.compile(r"\t\s*[:：]?(.*)|(?<!\d)[:：]\s*([-+]?[.,]?\d\S*)$")
@@ -24,8 +26,8 @@ _log = logging.getLogger(__name__)
 
 class Hotword(NamedTuple):
     symbols: Symbols
-    weight: float
-    reward: float  # its weight times its number of tokens
+    reward: float  # its weight times its length in letters
+    tokens: int
 
 
 def read_hotwords(path: Path, tokenizer: Tokenizer, alphabet: Alphabet) -> list[Hotword]:
@@ -41,7 +43,8 @@ def read_hotwords(path: Path, tokenizer: Tokenizer, alphabet: Alphabet) -> list[
         phrase, weight = _split(line.strip(), f"{path}:{number}")
         text = tokenizer.normalizer(phrase)
         if symbols := alphabet.spell(text):
-            hotwords.append(Hotword(symbols, weight, weight * len(tokenizer.encode(text))))
+            letters = sum(SYLLABLE if east_asian_width(char[0]) == "W" else 1 for char in characters(text))
+            hotwords.append(Hotword(symbols, weight * letters, len(tokenizer.encode(text))))
         else:
             lacking = " ".join(char for char in dict.fromkeys(characters(text)) if char not in alphabet.ids)
             skipped.append(
