@@ -2,10 +2,9 @@
 
 Cross-attention is rotary too, on a shared scale: a token's position is its index, and a frame's is its
 `clock`, the number of tokens spoken so far. "Look at the next token" is then one fixed offset, which a
-decoder learns from minutes of speech; finding the alignment by content alone takes many hours.
+decoder learns from far less speech than it needs to find the alignment by content alone.
 """
 
-import torch
 from torch import Tensor, nn
 
 from asrkit.model.layers import FeedForward, Residual, SelfAttention, precise, rotate, rotations
@@ -15,7 +14,6 @@ from asrkit.model.spec import Shape
 
 TOKENS_PER_FEATURE = 0.05  # A steady clock for frames that come without one: five tokens a second.
 RADIANS_PER_TOKEN = 2.0  # of the fastest rotation: enough to tell a token from its neighbours
-PEAK = 3.0
 
 
 class CrossAttention(nn.Module):
@@ -26,10 +24,6 @@ class CrossAttention(nn.Module):
         self.q = Linear(dim, dim)
         self.kv = Linear(dim, 2 * dim)
         self.out = Linear(dim, dim)
-        # Equal biases add a sum of cosines of the distance to each score: a peak at the query's own token.
-        with torch.no_grad():
-            for bias in (self.q.bias, self.kv.bias[:dim]):
-                bias.view(heads, -1)[:, : dim // heads // 2 : 2] = PEAK
 
     def query(self, x: Tensor, turns: Tensor) -> Tensor:
         return rotate(self.q(self.norm(x)).unflatten(1, (self.heads, -1)), turns)

@@ -1,4 +1,4 @@
-"""After the last update: the LM, tuning, and the test results."""
+"""The run's LM and, after the last update, tuning and the test results."""
 
 from dataclasses import replace
 from itertools import chain

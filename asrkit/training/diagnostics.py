@@ -38,12 +38,10 @@ def summarise(history: list[dict[str, float]]) -> str:
         f"Gradient on the encoder, measured {len(history)} times: {ranked[0][1]} dominates.",
         "  share of the norms: " + ", ".join(f"{name} {share:.0%}" for share, name in ranked),
     ]
-    for pair, values in sorted(cosines.items(), key=lambda item: fmean(item[1])):
-        verdict = ": they conflict" if fmean(values) < 0 else ""
-        negative = sum(value < 0 for value in values)
-        lines.append(
-            f"  {pair}: mean cosine {fmean(values):+.2f}, negative {negative} of {len(values)} times{verdict}"
-        )
-    if cosines and all(fmean(values) >= 0 for values in cosines.values()):
+    means = {pair: round(fmean(values), 2) + 0.0 for pair, values in cosines.items()}
+    for pair, mean in sorted(means.items(), key=lambda item: item[1]):
+        times = f"negative {sum(value < 0 for value in cosines[pair])} of {len(cosines[pair])} times"
+        lines.append(f"  {pair}: mean cosine {mean:+.2f}, {times}" + ": they conflict" * (mean < 0))
+    if means and min(means.values()) >= 0:
         lines.append("  No pair conflicts.")
     return "\n".join(lines)

@@ -14,7 +14,6 @@ from asrkit.decode.evaluation import sample, waves
 from asrkit.errors import UserError
 from asrkit.files import model_dir
 from asrkit.losses.combiner import Combiner
-from asrkit.losses.outputs import Outputs
 from asrkit.losses.registry import build_terms, expand_fields, heads
 from asrkit.losses.term import Setup
 from asrkit.model.device import choose_device
@@ -79,52 +78,55 @@ def _usable(data: TrainSet, shape: Shape, max_seconds: float) -> tuple[TrainSet,
     return data.without(list(reasons)), skipped
 
 
-def prepare(config: Config, corpora: Corpora) -> Job:
-    torch.manual_seed(config.seed)
+def _fill_in(config: Config, corpora: Corpora) -> tuple[Config, Tokenizer, TrainSet, Network | None]:
+    """The tokenizer and the encoded text, and from them the model's shape. The network is `init`'s."""
     source, texts = None, (utterance.text for utterance in corpora.train)
     if config.init:
         source, tokenizer = load_model(model_dir(config.init))
-        config = replace(
-            config, model=warm_start.inherit_shape(config.model, source), text=tokenizer.normalizer
-        )
+        model = warm_start.inherit_shape(config.model, source)
+        config = replace(config, model=model, text=tokenizer.normalizer)
         tokenizer = warm_start.extend(tokenizer, texts)
     else:
         tokenizer = train_tokenizer(texts, config.tokenizer, config.text)
     data = TrainSet.encode(corpora.train, tokenizer)
-    config = replace(config, model=choose_model(config.model, data))
-    shape = Shape(**asdict(config.model))
-    config = replace(config, optim=choose_rate(config.optim, shape.dim))
-    data, skipped = _usable(data, shape, config.data.max_seconds)
-    config = replace(
-        config, train=choose_budget(config, data), objective=expand_fields(config.objective, data.dataset)
-    )
+    return replace(config, model=choose_model(config.model, data)), tokenizer, data, source
 
+
+def _network(setup: Setup, built: list[str], source: Network | None) -> Network:
+    longest = max(float(np.percentile(setup.data.seconds, 98)), source.spec.longest_seconds if source else 0)
+    network = Network(ModelSpec(setup.shape, len(setup.tokenizer), built, setup.tags, longest))
+    if source:
+        say(warm_start.copy_weights(source, network))
+    else:
+        network.features.fit(list(waves(sample(setup.data.dataset, STATISTICS_SECONDS))))
+    return network
+
+
+def prepare(config: Config, corpora: Corpora) -> Job:
+    torch.manual_seed(config.seed)
+    config, tokenizer, data, source = _fill_in(config, corpora)
+    shape = Shape(**asdict(config.model))
+    data, skipped = _usable(data, shape, config.data.max_seconds)
     if shared := corpora.overlap():
         say(f"Warning: {shared} dev or test utterances are also trained on, which flatters the results.")
+    config = replace(
+        config,
+        optim=choose_rate(config.optim, shape.dim),
+        train=choose_budget(config, data),
+        objective=expand_fields(config.objective, data.dataset),
+    )
 
     terms = build_terms(config.objective)
     pairwise = any(term.pairwise for term in terms.values())
     sampler = Sampler(config.sampling, data.dataset, len(corpora.names), pairwise)
     setup = Setup(shape, tokenizer, data, sampler.probabilities)
-    combiner = Combiner(terms, setup)
-    longest = max(float(np.percentile(data.seconds, 98)), source.spec.longest_seconds if source else 0)
-    network = Network(ModelSpec(shape, len(tokenizer), heads(terms), setup.tags, longest))
-    if source:
-        say(warm_start.copy_weights(source, network))
-    else:
-        network.features.fit(list(waves(sample(data.dataset, STATISTICS_SECONDS))))
+    combiner, device = Combiner(terms, setup), choose_device(config.device)
+    stepper = Stepper(config, _network(setup, heads(terms), source).to(device), combiner.to(device))
 
-    device = choose_device(config.device)
     assert config.train.batch_seconds
     plan = Plan(sampler, data.seconds, config.train.batch_seconds, config.seed)
     loader = Loader(data, config.augment, shape.subsampling, config.seed)
-    stepper = Stepper(config, network.to(device), combiner.to(device))
     if any(term.digest for term in terms.values()):
-        combiner.eval()
-        network.eval()
-        sample_batch = loader.load(next(plan.updates()))[: max(4, sampler.group)]
-        combiner.probe(sample_batch, lambda batch: Outputs(network, batch, config.augment, 0.0))
-        combiner.train()
-        network.train()
+        stepper.probe(loader.load(next(plan.updates()))[: max(4, sampler.group)])
     stressed = emphasis(plan, terms, data.dataset.corpus, corpora.names)
     return Job(config, corpora, tokenizer, data, skipped, plan, loader, stepper, stressed)

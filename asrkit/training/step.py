@@ -56,6 +56,12 @@ class Stepper:
                     ) from None
                 self.limit = 0.7 * min(self.limit, max(seconds[rows].sum() for rows in parts))
 
+    def probe(self, batch: Batch) -> None:
+        """Try the plug-ins, without dropout."""
+        both = torch.nn.ModuleList([self.network, self.combiner]).eval()
+        self.combiner.probe(batch, lambda some: Outputs(self.network, some, self.config.augment, 0.0))
+        both.train()
+
     def _accumulate(self, batches: list[Batch], progress: float, diagnose: bool) -> StepResult:
         result = StepResult(self.combiner.counts(batches), self.combiner.weights(progress))
         for batch in batches:
