@@ -78,7 +78,7 @@ def hotwords(model, data, dataset, folder, extra):
             recognizer = asrkit.load(model, words)
             texts = recognizer.evaluate(data).texts
             recall = sum(holds(texts[row], phrase) for row, phrase in wanted)
-            scoring = [word for word in extra if word.startswith("score.")]
+            scoring = {"score.count_spaces": recognizer.config.score.count_spaces}
             rest = asrkit.score(
                 [references[row] for row in others], [texts[row] for row in others], scoring
             ).cer
