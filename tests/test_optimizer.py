@@ -4,7 +4,7 @@ import torch
 from tones import difference, first_batch, gradient, make_job
 
 from asrkit import UserError
-from asrkit.config.schema import OptimConfig
+from asrkit.config.training import OptimConfig
 from asrkit.training.diagnostics import compare, summarise
 from asrkit.training.muon import QUINTIC, Muon, orthogonalise
 from asrkit.training.optimizer import lr_factor

@@ -1,19 +1,12 @@
-"""`asrkit evaluate`, `transcribe` and `tune`."""
+"""`asrkit evaluate` and `tune`."""
 
 import argparse
-import json
-import os
-import re
-import sys
-from dataclasses import asdict
 from typing import Any
 
 import asrkit
 from asrkit.cli.score import show
-from asrkit.errors import UserError
 
 KEYS = "decode.*, score.* and device"
-FILES_AT_ONCE = 500  # Results appear this many files at a time.
 
 
 def add_parser(commands: Any) -> None:
@@ -30,13 +23,6 @@ def add_parser(commands: Any) -> None:
 
     evaluate = command("evaluate", "the error rates of a model on a corpus", _evaluate, "test")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    transcribe = command("transcribe", "turn audio files into text", _transcribe, None)
-    transcribe.add_argument(
-        "words", nargs="+", metavar="AUDIO", help=f"files or folders, and key=value for {KEYS}"
-    )
-    transcribe.add_argument(
-        "--format", choices=("txt", "json"), default="txt", help="one line a file, either way"
-    )
     command("tune", "choose and store the method, LM weight and bonus", _tune, "dev")
 
 
@@ -46,31 +32,3 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 def _tune(args: argparse.Namespace) -> None:
     print(asrkit.tune(args.model, args.data, args.words))
-
-
-def _transcribe(args: argparse.Namespace) -> None:
-    from asrkit.data.audio import audio_files
-
-    overrides, files, any_folder = [], [], any(map(os.path.isdir, args.words))
-    for word in args.words:
-        if os.path.isdir(word):
-            files += [str(path) for path in audio_files(word)]
-        elif re.match(r"[+~]*[\w.]+=", word) and not os.path.exists(word):
-            overrides.append(word)
-        else:
-            files.append(word)
-    if not files:
-        raise UserError("no audio; give files, or a folder that holds some")
-    recognizer, failures = asrkit.load(args.model, overrides), 0
-    for first in range(0, len(files), FILES_AT_ONCE):
-        some = files[first : first + FILES_AT_ONCE]
-        for file, result in zip(some, recognizer.recognize(some, keep_going=True), strict=True):
-            if result.error:
-                print(f"asrkit: error: {result.error}", file=sys.stderr)
-                failures += 1
-            if args.format == "json":
-                print(json.dumps({"audio": file, **asdict(result)}, ensure_ascii=False))
-            else:
-                print(f"{file}\t{result.text}" if any_folder else result.text)
-    if failures:
-        raise UserError(f"{failures} of {len(files)} files could not be read; their lines are empty")

@@ -1,72 +1,45 @@
 """Every setting, as plain dataclasses that check themselves. `None` means "chosen from the data"."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from asrkit.config.checks import TINY, check_choice, check_range, check_weights
+from asrkit.config.model import ModelConfig
+from asrkit.config.training import OptimConfig, TrainConfig
 from asrkit.errors import UserError
 from asrkit.scoring import ScoreConfig
 from asrkit.text import Normalizer, TokenizerConfig
 
 METHODS = ("ctc", "paraformer", "rescore", "attention")  # quickest first
-TINY = 1e-12  # The lower bound of a setting that must be positive.
-
-
-def check_range(section: str, settings: object, names: str, low: float, high: float = 1e15) -> None:
-    """Refuse any of the space-separated settings that is set and outside [low, high], NaN included."""
-    for name in names.split():
-        value = getattr(settings, name)
-        if value is not None and not low <= value <= high:
-            floor = "above 0" if low == TINY else f"at least {low:g}"
-            ceiling = f" and at most {high:g}" if high < 1e15 else ""
-            raise UserError(f"{section}.{name}={value}: must be a number {floor}{ceiling}".lstrip("."))
-
-
-def check_choice(key: str, value: object, choices: Collection[object]) -> None:
-    if value is not None and value not in choices:
-        raise UserError(f"{key}={value}: choose one of {', '.join(map(str, choices))}")
-
-
-def check_weights(key: str, weights: Collection[float]) -> None:
-    if not all(0 <= weight < math.inf for weight in weights):
-        raise UserError(f"{key}: weights must be finite and not negative")
 
 
 @dataclass
-class DataConfig:
+class ReadConfig:
+    """How users' files are read, by any command."""
+
+    encoding: str | None = None  # of text files; by default UTF-8, UTF-16 or GB18030, as the file is
+    allow_commands: bool = False  # whether a Kaldi `wav.scp` may run its pipes
+    cache_gb: float = 50.0  # the most that decoded audio may take on disk; 0 switches that cache off
+
+    def __post_init__(self) -> None:
+        check_range("data", self, "cache_gb", 0)
+
+
+@dataclass
+class DataConfig(ReadConfig):
     root: str | None = None
     download: str | None = None  # the URL of AN4's archive, used when no data is given
     train: list[str] = field(default_factory=list)
     dev: list[str] = field(default_factory=list)
     test: list[str] = field(default_factory=list)
     max_seconds: float = 300.0
+    max_unusable: float = 0.05  # the share of training utterances that may be skipped
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("data", self, "max_unusable", 0, 1)
         check_range("data", self, "max_seconds", TINY)
-
-
-@dataclass
-class ModelConfig:
-    dim: int | None = None
-    layers: int | None = None
-    heads: int | None = None
-    ffn: int | None = None
-    kernel: int | None = None
-    stem: int | None = None
-    decoder_layers: int | None = None
-    subsampling: int | None = None
-    dropout: float = 0.1
-
-    def __post_init__(self) -> None:
-        check_range("model", self, "dim ffn stem", 4, 16384)
-        check_range("model", self, "layers heads kernel decoder_layers", 1, 256)
-        check_range("model", self, "dropout", 0, 0.9)
-        check_choice("model.subsampling", self.subsampling, (4, 8))
-        if self.kernel and self.kernel % 2 == 0:
-            raise UserError(f"model.kernel={self.kernel}: must be odd")
-        if self.dim and self.heads and self.dim % (2 * self.heads):
-            raise UserError(f"model.dim={self.dim}: must be a multiple of twice model.heads ({self.heads})")
 
 
 @dataclass
@@ -124,58 +97,6 @@ class SamplingConfig:
 
 
 @dataclass
-class GroupConfig:
-    modules: list[str] = field(default_factory=list)  # Empty: the module named like the group.
-    lr_scale: float = 1.0
-    weight_decay: float | None = None
-    freeze: float = 0.0  # the fraction of the run
-
-
-@dataclass
-class OptimConfig:
-    name: str = "muon"
-    lr: float | None = None
-    weight_decay: float = 0.1
-    clip: float = 5.0
-    warmup: float = 0.05
-    decay: float = 0.6
-    shape: str = "linear"
-    groups: dict[str, GroupConfig] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        check_choice("optim.name", self.name, ("muon", "adamw"))
-        check_choice("optim.shape", self.shape, ("linear", "cosine"))
-        check_range("optim", self, "lr weight_decay clip", 0)
-        check_range("optim", self, "warmup decay", 0, 1)
-        for name, group in self.groups.items():
-            check_range(f"optim.groups.{name}", group, "lr_scale weight_decay", 0)
-            check_range(f"optim.groups.{name}", group, "freeze", 0, 1)
-
-
-@dataclass
-class TrainConfig:
-    epochs: int | None = None
-    steps: int | None = None
-    minutes: float | None = None
-    batch_seconds: float | None = None
-    accumulate: int = 1
-    average: float = 0.05
-    validations: int = 10
-    log_every: int = 20
-    diagnose_every: int = 200
-    precision: str | None = None
-
-    def __post_init__(self) -> None:
-        check_range("train", self, "epochs steps accumulate validations log_every", 1)
-        check_range("train", self, "minutes batch_seconds", TINY)
-        check_range("train", self, "average", 0, 1)
-        check_range("train", self, "diagnose_every", 0)
-        check_choice("train.precision", self.precision, ("fp32", "bf16", "fp16"))
-        if sum(budget is not None for budget in (self.epochs, self.steps, self.minutes)) > 1:
-            raise UserError("give only one of train.epochs, train.steps and train.minutes")
-
-
-@dataclass
 class LmConfig:
     order: int = 4
     prune: list[int] = field(default_factory=list)
@@ -217,6 +138,7 @@ class InferenceConfig:
     """The keys of `evaluate`, `transcribe` and `tune`."""
 
     device: str | None = None
+    data: ReadConfig = field(default_factory=ReadConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
     score: ScoreConfig = field(default_factory=ScoreConfig)
 
@@ -225,6 +147,7 @@ class InferenceConfig:
 class ScoringConfig:
     """The keys of `score`."""
 
+    data: ReadConfig = field(default_factory=ReadConfig)
     score: ScoreConfig = field(default_factory=ScoreConfig)
     text: Normalizer = field(default_factory=Normalizer)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrkit.config.schema import check_range, check_weights
+from asrkit.config.checks import check_range, check_weights
 from asrkit.data.batch import Batch, Example
 from asrkit.errors import UserError
 from asrkit.losses import functional

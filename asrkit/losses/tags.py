@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from omegaconf import MISSING
 from torch import Tensor
 
-from asrkit.config.schema import TINY, check_choice, check_range
+from asrkit.config.checks import TINY, check_choice, check_range
 from asrkit.data.batch import Batch
 from asrkit.data.tags import read_tag
 from asrkit.errors import UserError

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from asrkit.config.schema import check_choice
+from asrkit.config.checks import check_choice
 from asrkit.data.batch import Batch
 from asrkit.data.tags import TagColumn
 from asrkit.data.trainset import TrainSet

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch.overrides import TorchFunctionMode
 
-from asrkit.config.schema import ModelConfig
+from asrkit.config.model import ModelConfig
 from asrkit.errors import UserError, damaged
 from asrkit.files import read_text, replacing, write_json
 from asrkit.model.network import Network

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from asrkit.config.schema import GroupConfig, OptimConfig
+from asrkit.config.training import GroupConfig, OptimConfig
 from asrkit.errors import UserError
 from asrkit.model.network import Network
 from asrkit.training.muon import Muon

@@ -4,8 +4,10 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from asrkit.config.model import ModelConfig
 from asrkit.config.recipe import group_values
-from asrkit.config.schema import Config, ModelConfig, OptimConfig, TrainConfig
+from asrkit.config.schema import Config
+from asrkit.config.training import OptimConfig, TrainConfig
 from asrkit.data.trainset import TrainSet
 
 SIZES = ((3, "tiny"), (30, "small"), (120, "medium"), (1000, "base"), (float("inf"), "large"))  # up to hours

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import torch
 
-from asrkit.config.schema import ModelConfig
+from asrkit.config.model import ModelConfig
 from asrkit.errors import UserError
 from asrkit.model.network import Network
 from asrkit.text import Tokenizer
