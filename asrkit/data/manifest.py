@@ -28,6 +28,9 @@ class Utterance:
     speaker: str | None = None
     tags: dict[str, Any] = field(default_factory=dict)
     origin: str = ""  # "file:line", for messages
+    duration: float | None = None  # seconds, if the corpus states them and its format's figure can be trusted
+    member: tuple[int, int] | None = None  # (offset, size) of the audio's bytes, if `audio` is a tar archive
+    command: str | None = None  # a shell command that prints the audio; `audio` is then its working folder
 
     def field(self, name: str) -> Any | None:
         """The id, text, speaker or tag of that name; None if this utterance has none."""
