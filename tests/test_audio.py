@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrkit.data import audio
+from asrkit.data import decoder
 from asrkit.data.audio import audio_files, conform, decode, load_audio
 from asrkit.errors import UserError
 
@@ -56,7 +56,7 @@ def test_decoding_in_blocks_leaves_no_seams(tmp_path, monkeypatch, suffix):
     kind = {"format": "OGG", "subtype": "OPUS"} if suffix == "opus" else {}
     soundfile.write(path := tmp_path / f"a.{suffix}", chirp(48000), 48000, **kind)
     whole = load_audio(path)
-    monkeypatch.setattr(audio, "BLOCK", 5001)
+    monkeypatch.setattr(decoder, "BLOCK", 5001)
     np.testing.assert_allclose(load_audio(path), whole, atol=1e-5)
     assert_near(whole, chirp(), 0.03)
 

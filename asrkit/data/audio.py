@@ -4,24 +4,25 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
-import soundfile
 import soxr
 
-from asrkit.data.manifest import MAX_CHANNELS, MAX_SECONDS
+from asrkit.data.decoder import END_SLACK, Decoder, check_length
+from asrkit.data.manifest import MAX_CHANNELS
+from asrkit.data.source import Source
 from asrkit.errors import UserError
 
 SAMPLE_RATE = 16000
 MIN_RATE, MAX_RATE = 1000, 768_000
-BLOCK = 2**22  # samples decoded at a time, so that a long file is never held at its own rate
-END_SLACK = 0.1  # seconds by which a rounded end time or a header may overshoot the audio
+STREAM_SAMPLES = 2**22  # of all channels together, gathered before they are mixed: 4 minutes of mono
 SUFFIX = re.compile(r"\.(wav|flac|mp3|ogg|oga|opus|m4a|mp4|aac|webm|mka|wma|amr|aiff?|au|caf|sph)", re.I)
-# FFmpeg's names for containers that hold their own audio. Playlists, which name other sources, are not here.
-CONTAINERS = "aac,aiff,amr,asf,au,avi,caf,flac,flv,matroska,mov,mp3,mpegts,nistsphere,ogg,wav"
+
+Audio = str | os.PathLike[str] | Source
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Recording:
 
 
 def load_audio(
-    path: str | os.PathLike[str],
+    path: Audio,
     start: float | None = None,
     end: float | None = None,
     channel: int | None = None,
@@ -73,20 +74,60 @@ def conform(samples: np.ndarray, rate: int, channel: int | None = None) -> np.nd
         samples = samples.reshape(-1, 1)
     elif samples.shape[0] < samples.shape[1]:
         samples = samples.T
-    return _convert([samples], rate, samples.shape[1], channel)
+    return _whole(_resampled([samples], rate, channel))
 
 
-def decode(path: str | os.PathLike[str], channel: int | None = None) -> Recording:
-    """A whole file, by libsndfile, which is the quicker, or else by FFmpeg."""
+def decode(path: Audio, channel: int | None = None) -> Recording:
+    """A whole file."""
+    source = _source(path, channel)
+    with decoding(source) as decoder:
+        return Recording(_whole(_at_16k(decoder, source.channel)), decoder.damaged)
+
+
+def stream(path: Audio, channel: int | None = None) -> Iterator[np.ndarray]:
+    """A file of any length in blocks of a few minutes. What is damaged but audible is logged and given."""
+    source, length = _source(path, channel), 0
+    with decoding(source) as decoder:
+        for block in mono_blocks(decoder, source.channel):
+            length += len(block)
+            yield block
+        if problem := locate(length, decoder.damaged, None, None)[2]:
+            if not length:
+                raise UserError(problem)
+            logging.getLogger(__name__).warning("%s: %s", source, problem)
+
+
+def excerpt(source: Source, start: int, end: int, seek: bool = True) -> Recording:
+    """Whole seconds of a recording, or as many as it has. A second on each side lets the filters settle."""
+    lead = min(start, 1)
+    with decoding(source, start - lead, end + 1, seek) as decoder:
+        samples = _whole(_at_16k(decoder, source.channel))
+    return Recording(samples[lead * SAMPLE_RATE :][: (end - start) * SAMPLE_RATE], decoder.damaged)
+
+
+@contextmanager
+def decoding(source: Source, start: int = 0, end: int | None = None, seek: bool = True) -> Iterator[Decoder]:
+    """An open decoder, whose errors name the source."""
     try:
-        if not Path(path).is_file():
-            raise UserError("no such file; check the path")
-        with open(path, "rb") as file:
-            return _libsndfile(path, channel) or _ffmpeg(file, channel)
+        with source.open() as file:
+            yield Decoder(file, start, end, seek)
     except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; check the path") from None
+        raise UserError(f"{source}: {error.strerror}; check the path") from None
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{source}: {error}") from None
+
+
+def mono_blocks(decoder: Decoder, channel: int | None) -> Iterator[np.ndarray]:
+    """Each block is mixed by itself, and scaled by the loudest sample so far."""
+    parts, size, loudest = [], 0, 1.0
+    for part in chain(_at_16k(decoder, channel), [None]):
+        if part is not None:
+            parts.append(part)
+            size += part.size
+        if size >= STREAM_SAMPLES or (part is None and size):
+            samples, loudest = _mono(parts, loudest)
+            parts, size = [], 0
+            yield samples
 
 
 def audio_files(folder: str | os.PathLike[str]) -> list[Path]:
@@ -97,99 +138,46 @@ def audio_files(folder: str | os.PathLike[str]) -> list[Path]:
     return sorted(file for file in files if SUFFIX.fullmatch(file.suffix) and not file.is_dir())
 
 
-def _libsndfile(path: str | os.PathLike[str], channel: int | None) -> Recording | None:
-    """None leaves the file to FFmpeg."""
-    # libsndfile stops an MP3 that has no length header at a guessed length, and prints to stderr.
-    if Path(path).suffix.lower() in (".mp3", ".raw"):
-        return None
-    try:
-        with soundfile.SoundFile(path if os.name == "nt" else os.fsencode(path)) as file:
-            if file.format == "MP3" or not 0 < file.frames <= MAX_SECONDS * file.samplerate:
-                return None
-
-            def blocks() -> Iterator[np.ndarray]:
-                while len(block := file.read(BLOCK // file.channels, "float32", always_2d=True)):
-                    yield block
-
-            samples = _convert(blocks(), file.samplerate, file.channels, channel)
-            declared = _sphere_length(path) if file.format == "NIST" else file.frames
-            short = len(samples) / SAMPLE_RATE < declared / file.samplerate - END_SLACK
-            return Recording(samples, short or _cut_short(file.extra_info))
-    except soundfile.SoundFileError:
-        return None
+def _source(path: Audio, channel: int | None) -> Source:
+    return path if isinstance(path, Source) else Source(os.fspath(path), channel)
 
 
-def _cut_short(log: str) -> bool:
-    """libsndfile mends a truncated file's length, and says so only in its log."""
-    sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", log)
-    # Programs that write to a pipe declare about 2 or 4 GB, meaning "unknown".
-    return "lacks an end-of-stream" in log or bool(sizes and int(sizes[2]) < int(sizes[1]) < 0x7FFF0000)
+def _at_16k(decoder: Decoder, channel: int | None) -> Iterator[np.ndarray]:
+    blocks = iter(decoder)
+    if (first := next(blocks, None)) is not None:  # Only now is the rate known.
+        yield from _resampled(chain([first], blocks), decoder.rate, channel)
 
 
-def _sphere_length(path: str | os.PathLike[str]) -> int:
-    """The sample count in a SPHERE header, which libsndfile ignores."""
-    with open(path, "rb") as file:
-        count = re.search(rb"sample_count -i (\d{1,12})", file.read(1024))
-    return int(count[1]) if count else 0
-
-
-def _ffmpeg(file: BinaryIO, channel: int | None) -> Recording:
-    import av  # Most corpora never need it.
-
-    damaged = False
-
-    def frames(container: Any) -> Iterator[Any]:
-        nonlocal damaged
-        for packet in container.demux(audio=0):
-            try:
-                yield from packet.decode()
-            except av.FFmpegError:
-                damaged = True
-        yield None  # flushes the converter
-
-    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
-    try:
-        with av.open(file, "r", options=options, metadata_errors="ignore") as container:
-            stream = container.streams.audio[0]
-            rate, channels = stream.rate, len(stream.layout.channels)
-            to_float = av.AudioResampler("flt", stream.layout, rate, frame_size=2**16)
-            joined = (block for frame in frames(container) for block in to_float.resample(frame))
-            samples = _convert(
-                (b.to_ndarray().reshape(-1, channels) for b in joined), rate, channels, channel
-            )
-            # Elsewhere the duration is a guess. An MP3 has a start time if it has a length header.
-            kind = container.format.name
-            if kind.startswith(("mov", "flac")) or (kind == "mp3" and stream.start_time):
-                declared = float((stream.duration or 0) * (stream.time_base or 0))
-                damaged |= len(samples) / SAMPLE_RATE < declared - 2 * END_SLACK
-    except (av.FFmpegError, OSError, ValueError, IndexError, AttributeError):  # The last: an unknown codec.
-        raise UserError("empty, damaged or not audio; replace it or convert it to WAV") from None
-    return Recording(samples, damaged)
-
-
-def _convert(blocks: Iterable[np.ndarray], rate: int, channels: int, channel: int | None) -> np.ndarray:
-    """Resample blocks of (samples, channels) as one signal, and make it mono."""
+def _resampled(blocks: Iterable[np.ndarray], rate: int, channel: int | None) -> Iterator[np.ndarray]:
+    """Resample blocks of (samples, channels) as one signal."""
     if not MIN_RATE <= rate <= MAX_RATE:
         raise UserError(f"a sample rate of {rate} Hz; give audio of {MIN_RATE} to {MAX_RATE} Hz")
-    if channels > MAX_CHANNELS:
-        raise UserError(f"{channels} channels; give audio with at most {MAX_CHANNELS}")
-    if channel is not None and not 0 <= channel < channels:
-        raise UserError(f"no channel {channel}; choose one from 0 to {channels - 1}")
-    parts = [np.zeros((0, channels if channel is None else 1), np.float32)]
-    resampler = None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, parts[0].shape[1])
-    length = 0
+    resampler = None
     for block in blocks:
-        if (length := length + len(block)) > MAX_SECONDS * rate:
-            raise UserError(f"longer than {MAX_SECONDS // 3600} hours; split it")
+        check_length(len(block) / rate)
+        if (channels := block.shape[1]) > MAX_CHANNELS:
+            raise UserError(f"{channels} channels; give audio with at most {MAX_CHANNELS}")
+        if channel is not None and not 0 <= channel < channels:
+            raise UserError(f"no channel {channel}; choose one from 0 to {channels - 1}")
         block = np.ascontiguousarray(block if channel is None else block[:, [channel]], np.float32)
-        parts.append(resampler.resample_chunk(block) if resampler else block)
+        if resampler is None and rate != SAMPLE_RATE:
+            resampler = soxr.ResampleStream(rate, SAMPLE_RATE, block.shape[1])
+        yield resampler.resample_chunk(block) if resampler else block
     if resampler:
-        parts.append(resampler.resample_chunk(parts[0], last=True))
+        yield resampler.resample_chunk(block[:0], last=True)
+
+
+def _whole(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    return _mono(list(blocks) or [np.zeros((0, 1), np.float32)], 1.0)[0]
+
+
+def _mono(parts: list[np.ndarray], loudest: float) -> tuple[np.ndarray, float]:
+    """The parts joined, mixed and divided by their peak or by `loudest`, and that divisor."""
     samples = _mix(np.concatenate(parts))
-    loudest = peak(samples)
-    if not np.isfinite(loudest):
+    if not np.isfinite(own := peak(samples)):
         raise UserError("the samples hold NaN or infinity; export the audio again")
-    return samples / np.float32(loudest) if loudest > 1 else samples  # Clipping would distort.
+    loudest = max(loudest, own)
+    return samples / np.float32(loudest) if loudest > 1 else samples, loudest  # Clipping would distort.
 
 
 def _mix(samples: np.ndarray) -> np.ndarray:
