@@ -47,12 +47,22 @@ class TrainConfig:
     log_every: int = 20
     diagnose_every: int = 200
     precision: str | None = None
+    ranks: str = "1"  # processes to start on this machine: a number, or "all" for one on each GPU
+    workers: int | None = None  # threads that load audio, in each rank
+    recompute: bool = False
+    compile: str | None = None
+    checkpoint_minutes: float = 10.0
 
     def __post_init__(self) -> None:
         check_range("train", self, "epochs steps accumulate validations log_every", 1)
         check_range("train", self, "minutes batch_seconds", TINY)
         check_range("train", self, "average", 0, 1)
-        check_range("train", self, "diagnose_every", 0)
+        check_range("train", self, "diagnose_every checkpoint_minutes", 0)
+        check_range("train", self, "workers", 1, 256)
+        if self.ranks != "all" and not (self.ranks.isdecimal() and 1 <= int(self.ranks) <= 256):
+            raise UserError(f"train.ranks={self.ranks}: give all, or a number from 1 to 256")
+        self.compile = self.compile and self.compile.lower()  # A boolean arrives as "True" or "False".
+        check_choice("train.compile", self.compile, ("false", "true", "graphs"))
         check_choice("train.precision", self.precision, ("fp32", "bf16", "fp16"))
         if sum(budget is not None for budget in (self.epochs, self.steps, self.minutes)) > 1:
             raise UserError("give only one of train.epochs, train.steps and train.minutes")
