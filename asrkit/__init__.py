@@ -9,13 +9,14 @@ from asrkit.errors import UserError
 if TYPE_CHECKING:
     from asrkit.decode.recognizer import Recognizer
     from asrkit.decode.tune import Tuning
-    from asrkit.scoring import Report
+    from asrkit.scoring import Comparison, Report
+    from asrkit.scoring.pairing import Fields
     from asrkit.training.run import Run
 
-__all__ = ["UserError", "load", "score", "train", "tune"]
+__all__ = ["UserError", "compare", "load", "score", "train", "tune"]
 
 Overrides = str | Sequence[str] | Mapping[str, object]  # "key=value" strings, or a mapping with the same keys
-Transcripts = str | Sequence[str] | Mapping[str, str]
+Transcripts = str | Sequence[str] | Mapping[str, str] | os.PathLike[str]
 
 
 def train(overrides: Overrides = ()) -> "Run":
@@ -48,11 +49,34 @@ def tune(model: str | os.PathLike[str], data: str | os.PathLike[str], overrides:
     return tune_on(folder, data, config)
 
 
-def score(refs: Transcripts, hyps: Transcripts, overrides: Overrides = ()) -> "Report":
-    """Error rates of two lists of texts, two mappings from id to text, or two single texts."""
+def score(
+    refs: Transcripts, hyps: Transcripts, overrides: Overrides = (), fields: "Fields | None" = None
+) -> "Report":
+    """Error rates of two single texts, two lists of texts, or two mappings from id to text.
+
+    A `Path` stands for the mapping in that file or corpus. `fields` gives the references' speakers and tags.
+    """
+    return _reports(refs, [hyps], overrides, fields)[0]
+
+
+def compare(
+    refs: Transcripts,
+    first: Transcripts,
+    second: Transcripts,
+    overrides: Overrides = (),
+    fields: "Fields | None" = None,
+) -> "Comparison":
+    """Score two systems' hypotheses as `score` does, and test whether they really differ."""
     from asrkit import scoring
+
+    return scoring.compare(*_reports(refs, [first, second], overrides, fields))
+
+
+def _reports(
+    refs: Transcripts, systems: list[Transcripts], overrides: Overrides, fields: "Fields | None"
+) -> list["Report"]:
     from asrkit.config.overrides import as_arguments, parse
     from asrkit.config.schema import ScoringConfig
+    from asrkit.scoring.pairing import score_sources
 
-    config = parse(ScoringConfig, as_arguments(overrides))
-    return scoring.score(refs, hyps, config.score, config.text)
+    return score_sources(refs, systems, parse(ScoringConfig, as_arguments(overrides)), fields or {})

@@ -127,7 +127,6 @@ def test_an4_references(tmp_path):
         ("My results\nid text\na x", ":2: a header"),
         ("My results\na\tx", "title"),
         ("a;x y", "; in the id"),
-        ("yes (u1)\nno (u2)", "trn"),
         ("\n", "no transcripts"),
     ],
 )

@@ -1,23 +1,17 @@
-"""Counting one utterance's errors, and turning a corpus's counts into a rate with an interval."""
+"""Every utterance's counts, and the rates and groups that they add up to."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any
 
-from rapidfuzz.distance import Levenshtein
+import numpy as np
 
-RESAMPLES = 1000
+from asrkit.errors import UserError
+from asrkit.scoring.breakdown import RATES, Group, Members, by_class, by_range, by_tag, groups
+from asrkit.scoring.resampling import FEW_SPEAKERS, interval
 
-Counts = tuple[int, int, int, int]  # reference length, substitutions, deletions, insertions
-
-
-def count_errors(ref: Sequence[str], hyp: Sequence[str]) -> Counts:
-    """The edits of a cheapest alignment. Ties are broken as in jiwer, which makes the same call."""
-    if ref == hyp:
-        return len(ref), 0, 0, 0
-    kinds = [edit[0] for edit in Levenshtein.editops(ref, hyp).as_list()]
-    return len(ref), kinds.count("replace"), kinds.count("delete"), kinds.count("insert")
+MAX_CLASSES = 50  # of a tag that is broken down without being asked for
 
 
 @dataclass(frozen=True)
@@ -32,27 +26,76 @@ class ErrorRate:
     deletions: int
     insertions: int
 
-    @classmethod
-    def from_tally(cls, tally: Counter[Counts]) -> Self:
-        """From the number of utterances that had each set of counts."""
-        total, *edits = (sum(counts[i] * times for counts, times in tally.items()) for i in range(4))
-        return cls(sum(edits) / total, sum(edits), total, _interval(tally), *edits)
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Scored:
+    """Columns with a row for each reference. The texts are normalised."""
 
-def _interval(tally: Counter[Counts]) -> tuple[float, float]:
-    """The percentile bootstrap over utterances.
+    ids: list[Any]
+    refs: list[str]
+    hyps: list[str]
+    counts: np.ndarray  # [utterances, CER / WER / MER, length / substitutions / deletions / insertions]
+    fields: Mapping[str, Mapping[Any, Any]]  # "speaker" or a tag -> id -> value
+    by_speaker: bool
 
-    Utterances with the same length and error count are interchangeable, so drawing n of them with
-    replacement is one multinomial draw over those pairs, whose number hardly grows with the corpus.
-    """
-    import numpy as np  # here, so that reading a config does not wait for it
+    def column(self, field: str) -> list[Any]:
+        return list(map(self.fields.get(field, {}).get, self.ids))
 
-    pairs: Counter[tuple[int, int]] = Counter()
-    for (length, *edits), times in sorted(tally.items()):
-        pairs[length, sum(edits)] += times
-    values, size = np.array(list(pairs)), pairs.total()
-    shares, rng = np.array(list(pairs.values())) / size, np.random.default_rng(0)
-    totals, errors = np.array([rng.multinomial(size, shares) @ values for _ in range(RESAMPLES)]).T
-    drawn = totals > 0  # a resample of nothing but empty references has no rate
-    low, high = np.quantile(errors[drawn] / totals[drawn], [0.025, 0.975])
-    return float(low), float(high)
+    @cached_property
+    def speakers(self) -> Members:
+        """The utterances of each known speaker."""
+        return {name: rows for name, rows in self._members("speaker").items() if name is not None}
+
+    @cached_property
+    def clusters(self) -> np.ndarray | None:
+        """What is resampled together: a speaker's utterances, or one whose speaker is unknown."""
+        if not self.by_speaker or len(self.speakers) < 2:
+            return None
+        numbers = np.arange(len(self.ids))
+        for rows in self.speakers.values():
+            numbers[rows] = rows[0]
+        return np.unique(numbers, return_inverse=True)[1]
+
+    @property
+    def resampled(self) -> str:
+        return "utterances" if self.clusters is None else "speakers"
+
+    @property
+    def caution(self) -> str:
+        """What a reader should know about intervals and tests on this set, if anything."""
+        if self.clusters is None or self.clusters.max() + 1 >= FEW_SPEAKERS:
+            return ""
+        return (
+            f"{len(self.speakers)} speakers say little about others, so intervals are wide and no difference "
+            "is significant; score.by_speaker=false judges these speakers only"
+        )
+
+    def errors(self, rate: str) -> np.ndarray:
+        """Each utterance's reference units and errors."""
+        counts = self.counts[:, RATES.index(rate)]
+        return np.stack([counts[:, 0], counts[:, 1:].sum(1)], axis=1)
+
+    def rate(self, name: str) -> ErrorRate:
+        total, *edits = self.counts[:, RATES.index(name)].sum(0).tolist()
+        low, high = interval(self.errors(name), self.clusters)
+        return ErrorRate(sum(edits) / total, sum(edits), total, (max(low, 0.0), high), *edits)
+
+    def _members(self, field: str) -> Members:
+        if field not in self.fields:
+            return by_range(self.errors("mer")[:, 0]) if field == "length" else {}
+        return (by_class if field == "speaker" else by_tag)(self.column(field))
+
+    def by(self, field: str) -> list[Group]:
+        if not (members := self._members(field)):
+            known = ", ".join(dict.fromkeys(["length", *self.fields]))
+            raise UserError(f"no reference has the field {field}; break the rates down by one of: {known}")
+        return groups(members, self.counts)
+
+    def breakdowns(self) -> dict[str, list[Group]]:
+        """By length, by speaker, and by each tag that is neither constant nor a name for each utterance."""
+        most, found = min(MAX_CLASSES, max(2, len(self.ids) // 2)), {}
+        for field in dict.fromkeys(["length", "speaker", *self.fields]):
+            members = self._members(field)
+            if members and (field in ("length", "speaker") or 2 <= len(members) <= most):
+                found[field] = groups(members, self.counts)
+        return found

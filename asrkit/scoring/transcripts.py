@@ -2,72 +2,131 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from asrkit.errors import UserError
 from asrkit.files import read_lines
+from asrkit.scoring.ids import NOT_IN_ID, UNKNOWN_SPEAKER, plain
 
-Row = tuple[str, str, str]  # place in the file, id, text
+if TYPE_CHECKING:
+    from asrkit.config.schema import ReadConfig
+
+Row = tuple[str, str, str, Any, Mapping[str, Any]]  # place in the file, id, text, speaker, tags
 
 _HEADER = re.compile(r"(id|key|utt|utt_?id)\s+(text|transcript|transcription|sentence|ref|hyp)", re.I)
-_NOT_IN_ID = re.compile('[,;"`，]')  # signs of CSV, of Markdown, or of lines without ids
-_TRN_ID = re.compile(r"\(\S*[\d_]\S*\)\s*$")
+_NOT_IN_ID = re.compile(f"[{NOT_IN_ID}]")
+_TRN_END = re.compile(r"\([^\s()]+\)$")
+_ALTERNATIVES = re.compile(r"\{[^{}/]*/[^{}]*\}")
 
 
-def read_transcripts(path: str | os.PathLike[str]) -> dict[str, str]:
-    """Text by id, from JSON Lines, Kaldi's `id text`, or any corpus that training reads."""
-    transcripts: dict[str, str] = {}
-    for place, name, text in _rows(Path(os.path.expanduser(path))):
-        if name in transcripts:
+@dataclass
+class TranscriptFile:
+    texts: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, dict[str, Any]] = field(default_factory=dict)  # "speaker" or a tag -> id -> value
+    trn: bool = False
+
+    def add(self, place: str, name: str, text: str, speaker: Any, tags: Mapping[str, Any]) -> None:
+        if name in self.texts:
             raise UserError(f"{place}: the id {name:.60} is used twice; give each line an id of its own")
-        transcripts[name] = text
-    if not transcripts:
+        self.texts[name] = text
+        for key, value in (("speaker", speaker), *tags.items()):
+            if value is not None:
+                self.fields.setdefault(key, {})[name] = value
+
+    def texts_for(self, refs: "TranscriptFile") -> dict[str, str]:
+        """These hypotheses under the references' ids, though a file has escaped them or added the speaker."""
+        if self.texts.keys() <= refs.texts.keys():
+            return self.texts
+
+        def spellings(file: TranscriptFile, name: str) -> list[str]:
+            bare = [name.partition("-")[2]] if file.trn and self.trn != refs.trn and "-" in name else []
+            return [plain(name), *bare]
+
+        known: dict[str, list[str]] = {}
+        for name in refs.texts:
+            for spelling in spellings(refs, name):
+                known.setdefault(spelling, []).append(name)
+        renamed = {}
+        for name, text in self.texts.items():
+            matches = [known[one][0] for one in spellings(self, name) if len(known.get(one, ())) == 1]
+            renamed[matches[0] if matches and name not in refs.texts else name] = text
+        return renamed if len(renamed) == len(self.texts) else self.texts  # never two for one reference
+
+
+def read_transcripts(path: str | os.PathLike[str], config: "ReadConfig | None" = None) -> dict[str, str]:
+    """Text by id, from JSON Lines, Kaldi's `id text`, sclite's trn, or any corpus that training reads."""
+    return read_file(path, config).texts
+
+
+def read_file(given: str | os.PathLike[str], config: "ReadConfig | None" = None) -> TranscriptFile:
+    from asrkit.config.schema import ReadConfig
+    from asrkit.data.corpora import is_corpus, read_corpus
+
+    path, config, file = Path(os.path.expanduser(given)), config or ReadConfig(), TranscriptFile()
+    if is_corpus(path, config):
+        rows: Iterator[Row] = ((u.origin, u.id, u.text, u.speaker, u.tags) for u in read_corpus(path, config))
+    else:
+        reader = _choose_reader(path, config.encoding)
+        rows, file.trn = reader(path, config.encoding), reader is _trn_rows
+    for row in rows:
+        file.add(*row)
+    if not file.texts:
         raise UserError(f"{path}: no transcripts; write each line as an id, a space and the text")
-    return transcripts
+    return file
 
 
-def _rows(path: Path) -> Iterator[Row]:
-    suffix = path.suffix.lower()
-    if os.path.isdir(path) or suffix in (".transcription", ".fileids"):
-        return _corpus_rows(path)
-    if suffix == ".csv":
-        raise UserError(f"{path}: CSV is not read; save the ids and texts with a tab between them")
+def _choose_reader(path: Path, encoding: str | None) -> Any:
+    if path.suffix.lower() == ".csv":
+        raise UserError(f"{path}: CSV with no audio column; save the ids and texts with a tab between them")
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe would lose the lines that we peek at
         raise UserError(f"{path}: not a plain file; save the transcripts to a file first")
-    head = [line.strip() for _, line in islice(read_lines(path), 20)]
-    if any(line.startswith("{") for line in head):
-        return _json_rows(path)
-    if any({"path", "sentence"} <= {cell.strip() for cell in line.lower().split("\t")} for line in head):
-        return _corpus_rows(path)
-    if head and all(map(_TRN_ID.search, head)):
-        raise UserError(f"{path}: the ids end the lines, as in sclite's trn; move each to the start")
-    return _kaldi_rows(path)
+    head = [line for _, line in islice(_lines(path, encoding, ("#", ";;")), 20)]
+    ends = [_TRN_END.search(line) for line in head]
+    if path.suffix.lower() == ".trn" or (head and all(end and re.search(r"[\d_-]", end[0]) for end in ends)):
+        return _trn_rows
+    return _json_rows if any(line.startswith("{") for line in head) else _kaldi_rows
 
 
-def _corpus_rows(path: Path) -> Iterator[Row]:
-    from asrkit.data.corpora import read_corpus
+def _lines(path: Path, encoding: str | None, comment: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Each line that is no comment, after its place in the file."""
+    name = str(path)
+    for number, line in read_lines(path, encoding):
+        if (line := line.strip()) and not line.startswith(comment):
+            yield f"{name}:{number}", line
 
-    return ((utterance.origin, utterance.id, utterance.text) for utterance in read_corpus(path))
 
-
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     from asrkit.data.manifest import read_records
 
-    for number, record in read_records(path):
-        name, text = record.get("id"), record.get("text")
+    for number, record in read_records(path, encoding):
+        name, text = record.pop("id", None), record.pop("text", None)
         if type(name) not in (str, int) or not str(name).strip() or not isinstance(text, str):
             raise UserError(f'{path}:{number}: no id or no text; write lines like {{"id": "a", "text": "b"}}')
-        yield f"{path}:{number}", str(name).strip(), text
+        yield f"{path}:{number}", str(name).strip(), text, record.pop("speaker", None), record
 
 
-def _kaldi_rows(path: Path) -> Iterator[Row]:
-    first = None
-    for number, line in read_lines(path):
-        place, line = f"{path}:{number}", line.lstrip("\ufeff").strip()  # joined files repeat their BOM
-        if not line or line.startswith("#"):
-            continue
+def _trn_rows(path: Path, encoding: str | None) -> Iterator[Row]:
+    for place, line in _lines(path, encoding, ";;"):
+        if not (end := _TRN_END.search(line)):
+            if line.startswith("#"):
+                continue
+            raise UserError(f"{place}: no id in brackets at the end; write each line like: some text (id)")
+        name, text = end[0][1:-1], line[: end.start()].rstrip()
+        if "{" in text and _ALTERNATIVES.search(text):
+            raise UserError(f"{place}: alternatives in braces are not scored; keep one of them")
+        speaker, hyphen, _ = name.partition("-")
+        yield place, name, text, speaker if hyphen and speaker != UNKNOWN_SPEAKER else None, {}
+
+
+def _kaldi_rows(path: Path, encoding: str | None) -> Iterator[Row]:
+    first, speakers = None, {}
+    if path.name == "text" and os.path.isfile(utt2spk := path.with_name("utt2spk")):
+        speakers = {name: speaker for _, name, speaker, *_ in _kaldi_rows(utt2spk, encoding)}
+    for place, line in _lines(path, encoding, "#"):
         name, text = (*line.split(maxsplit=1), "")[:2]
         if "\t" in text:
             raise UserError(f"{place}: more than two columns; keep the id, one tab and the text")
@@ -76,7 +135,7 @@ def _kaldi_rows(path: Path) -> Iterator[Row]:
         if first and "\t" in line and "\t" not in first and " " in first:
             raise UserError(f"{place}: a tab, but the first line has none; remove any title, or use tabs")
         if not _HEADER.fullmatch(line):
-            yield place, name, text
+            yield place, name, text, speakers.get(name), {}
         elif first:  # what came before may be a title or transcripts
             raise UserError(f"{place}: a header below the first line; remove it, and any title above it")
         first = first or line

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from asrkit.text.chinese import Fold, number_speller, simplifier
+
 SPACE = "▁"  # a word boundary inside tokens, so never a character of normalised text
 
 # Character ranges. Han and kana are the scripts whose spaces carry nothing.
@@ -38,8 +40,28 @@ class Normalizer:
 
     lowercase: bool = True
     punctuation: bool = False  # whether to keep it
+    simplified: bool = False  # whether traditional characters become simplified ones
+    numerals: bool = False  # whether digits become Chinese numerals
+
+    def __post_init__(self) -> None:
+        self._folds()  # so that a missing library is named before any work is done
 
     def __call__(self, text: str) -> str:
+        text = self._spell(text)
+        # Folds come last, since they read across the spaces that have now gone: "乾 隆", "2024 年".
+        for fold in self._folds() if self.simplified or self.numerals else ():
+            for _ in range(2):  # OpenCC takes two steps from 薴 to 苎
+                parts = TAG.split(text)
+                parts[::2] = map(fold, parts[::2])
+                if (folded := "".join(parts)) == text:
+                    break
+                text = self._spell(folded)
+        return text
+
+    def _folds(self) -> list[Fold]:
+        return [make() for make, on in ((number_speller, self.numerals), (simplifier, self.simplified)) if on]
+
+    def _spell(self, text: str) -> str:
         text = text.translate(_FOLD)
         if self.lowercase:
             text = text.replace("İ", "i").lower()  # lower() alone leaves a second dot on the i
@@ -50,7 +72,7 @@ class Normalizer:
         parts[::2] = map(self._words, parts[::2])
         text = " ".join(filter(None, parts))
         # Closing the gap in "<笑 声>" makes a new tag, which needs its own spaces.
-        return self(text) if any(map(TAG.search, parts[::2])) else text
+        return self._spell(text) if any(map(TAG.search, parts[::2])) else text
 
     def _words(self, text: str) -> str:
         """Punctuation and spacing, for folded text without tags."""

@@ -1,15 +1,18 @@
 """Choosing the tokens from the training text."""
 
+import heapq
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from zlib import crc32
 
 from asrkit.errors import UserError
 from asrkit.text.normalizer import SPACE, TAG, Normalizer, characters
 from asrkit.text.tokenizer import SPECIAL, Tokenizer
 
 KINDS = ("char", "bpe", "unigram")
+MAX_LINES = 1_000_000  # that pieces are learnt from; the alphabet comes from every line
 _CHUNK = 1000  # characters; sentencepiece skips lines of over 4,192 bytes
 
 
@@ -27,8 +30,16 @@ class TokenizerConfig:
 
 def train_tokenizer(texts: Iterable[str], config: TokenizerConfig, normalizer: Normalizer) -> Tokenizer:
     """A tokenizer for raw texts, which does not depend on their order."""
-    lines = map(normalizer, texts) if config.kind == "char" else sorted(map(normalizer, texts))
-    alphabet = {char for line in lines for char in characters(line)} - {" ", *SPECIAL}
+    alphabet: set[str] = set()
+
+    def read() -> Iterator[tuple[int, str]]:
+        for line in map(normalizer, texts):
+            alphabet.update(characters(line))
+            if config.kind != "char":
+                yield crc32(line.encode()), line
+
+    lines = sorted(line for _, line in heapq.nsmallest(MAX_LINES, read()))  # by hash: any order, one sample
+    alphabet -= {" ", *SPECIAL}
     if not alphabet:
         raise UserError("the training transcripts hold no text to make tokens from; check the text field")
     tokenizer = Tokenizer([*SPECIAL, SPACE, *sorted(alphabet)], normalizer)

@@ -1,0 +1,124 @@
+"""Pairing references with hypotheses, and scoring each pair."""
+
+import os
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from asrkit.errors import UserError
+from asrkit.scoring.alignment import count_all
+from asrkit.scoring.breakdown import RATES
+from asrkit.scoring.ids import distinct
+from asrkit.scoring.rates import Scored
+from asrkit.scoring.report import Report
+from asrkit.scoring.transcripts import TranscriptFile, read_file
+from asrkit.text.normalizer import Normalizer
+
+if TYPE_CHECKING:
+    from asrkit.config.schema import ScoringConfig
+    from asrkit.data.manifest import Utterance
+
+Transcripts = str | Sequence[str] | Mapping[str, str]
+Fields = Mapping[str, Sequence[Any] | Mapping[Any, Any]]  # "speaker" or a tag -> values, in order or by id
+
+
+@dataclass
+class ScoreConfig:
+    count_spaces: bool = False  # whether the spaces between words are characters for CER
+    by_speaker: bool = True  # whether intervals and tests resample speakers, where those are known
+    simplified: bool = False  # the normaliser's folds, for scoring alone
+    numerals: bool = False
+
+    def __post_init__(self) -> None:
+        self.extend(Normalizer())  # so that a missing library is named before any work is done
+
+    def extend(self, base: Normalizer) -> Normalizer:
+        simplified, numerals = base.simplified or self.simplified, base.numerals or self.numerals
+        return replace(base, simplified=simplified, numerals=numerals)
+
+
+def score(
+    refs: Transcripts,
+    hyps: Transcripts,
+    config: ScoreConfig | None = None,
+    normalizer: Normalizer | None = None,
+    fields: Fields | None = None,
+) -> Report:
+    """Score two strings, two sequences of strings paired by position, or two mappings from id to text."""
+    config = config or ScoreConfig()
+    normalizer = config.extend(normalizer or Normalizer())
+    references, hypotheses = _by_id(refs, hyps)
+    ids = list(references)
+    wanted = list(map(normalizer, references.values()))
+    if not any(wanted):
+        raise UserError("every reference is empty, so there is no error rate; give each its id and its text")
+    found, flat = [normalizer(hypotheses.get(name, "")) for name in ids], array("i")
+    for ref, hyp in zip(wanted, found, strict=True):
+        flat.extend(count_all(ref, hyp, config.count_spaces))
+    known = {field: _field_by_id(field, values, ids) for field, values in (fields or {}).items()}
+    rows = Scored(ids, wanted, found, np.asarray(flat).reshape(len(ids), 3, 4), known, config.by_speaker)
+    cer, wer, mer = map(rows.rate, RATES)
+    missing = [name for name in references if name not in hypotheses]
+    extra = [name for name in hypotheses if name not in references]
+    return Report(len(ids), cer, wer, mer, missing, extra, config.count_spaces, rows)
+
+
+def score_corpus(
+    utterances: Iterable["Utterance"], hyps: Sequence[str], config: ScoreConfig, normalizer: Normalizer
+) -> Report:
+    """Score one hypothesis for each utterance, in order. Corpora that were joined may repeat an id."""
+    refs, utterances = TranscriptFile(), list(utterances)
+    for name, one in zip(distinct(one.id for one in utterances), utterances, strict=True):
+        refs.add(one.origin, name, one.text, one.speaker, one.tags)
+    return score(refs.texts, dict(zip(refs.texts, hyps, strict=True)), config, normalizer, refs.fields)
+
+
+def score_sources(refs: Any, systems: list[Any], config: "ScoringConfig", fields: Fields) -> list[Report]:
+    """A report for each system. A path, on either side, is read; the references' file adds its fields."""
+    file = read_file(refs, config.data) if isinstance(refs, os.PathLike) else None
+
+    def texts(hyps: Any) -> Transcripts:
+        if not isinstance(hyps, os.PathLike):
+            return hyps
+        found = read_file(hyps, config.data)
+        return found.texts_for(file) if file else found.texts
+
+    if file:
+        refs, fields = file.texts, {**file.fields, **fields}
+    return [score(refs, hyps, config.score, config.text, fields) for hyps in list(map(texts, systems))]
+
+
+def _by_id(refs: Any, hyps: Any) -> tuple[Mapping[Any, str], Mapping[Any, str]]:
+    if isinstance(refs, str) and isinstance(hyps, str):
+        refs, hyps = [refs], [hyps]
+    if not (isinstance(refs, Mapping) and isinstance(hyps, Mapping)):
+        if not (_is_list(refs) and _is_list(hyps)):
+            raise UserError("give references and hypotheses alike: two strings, two lists or two dicts by id")
+        refs, hyps = dict(enumerate(refs)), dict(enumerate(hyps))
+        if len(refs) != len(hyps):
+            raise UserError(f"{len(refs)} references but {len(hyps)} hypotheses; pair them by id in dicts")
+    for side, texts in (("reference", refs), ("hypothesis", hyps)):
+        if not texts:
+            raise UserError(f"there is no {side} to score; give at least one")
+        for name, text in texts.items():
+            if not isinstance(text, str):
+                raise UserError(f"{side} {name} is of type {type(text).__name__}; give its text as a string")
+    if refs.keys().isdisjoint(hyps):
+        examples = f"{next(iter(refs))!r:.60} and {next(iter(hyps))!r:.60}"
+        raise UserError(f"references and hypotheses have no id in common ({examples}); use the same ids")
+    return refs, hyps
+
+
+def _field_by_id(field: str, values: Any, ids: list[Any]) -> Mapping[Any, Any]:
+    if _is_list(values) and len(values := list(values)) == len(ids):
+        return dict(zip(ids, values, strict=True))
+    if isinstance(values, Mapping) and any(name in values for name in ids):
+        return values
+    raise UserError(f"{field}: give a list with one value for each reference, or a dict by their ids")
+
+
+def _is_list(values: Any) -> bool:
+    return hasattr(values, "__iter__") and not isinstance(values, str | Mapping | set)
