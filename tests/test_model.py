@@ -11,9 +11,10 @@ import asrkit
 from asrkit.config.recipe import group_values
 from asrkit.decode.encoded import encode, pieces
 from asrkit.decode.settings import Search
+from asrkit.model.attention import attend
 from asrkit.model.ctc_head import ctc_clock
 from asrkit.model.layers import DepthwiseConv, Residual
-from asrkit.model.layout import Layout, Packed, attend, pack_tokens
+from asrkit.model.layout import Layout, Packed, pack_tokens
 from asrkit.model.linear import linear
 from asrkit.model.network import Network
 from asrkit.model.paraformer_head import integrate
@@ -203,6 +204,6 @@ def test_a_model_folder_is_plain_data_with_a_version(trained, tmp_path):
     (folder / "config.json").write_text(json.dumps(config | {"_target_": "os.system"}))
     with pytest.raises(asrkit.UserError, match="damaged"):
         asrkit.load(folder)
-    (folder / "config.json").write_text(json.dumps(config | {"format": 2}))
+    (folder / "config.json").write_text(json.dumps(config | {"format": 3}))
     with pytest.raises(asrkit.UserError, match="upgrade asrkit"):
         asrkit.load(folder)

@@ -23,7 +23,7 @@ def perturbed_features(log_mel: LogMel, batch: Batch, config: AugmentConfig) -> 
     layout, values = features.layout, features.values
     if config.speed or config.warp:
         values = log_mel.warp(features, np.array([example.pitch for example in batch]))
-    if config.gain_db:
+    if config.gain_db and log_mel.kaldi:  # Normalising each utterance takes any gain out.
         draws = np.array([example.rng("gain").uniform(-1, 1, len(RESPONSES)) for example in batch])
         gains = layout.put(draws @ RESPONSES * config.gain_db * NEPERS_PER_DB).to(values.dtype)
         values = values + gains.index_select(0, layout.rows)

@@ -7,8 +7,9 @@ decoder learns from far less speech than it needs to find the alignment by conte
 
 from torch import Tensor, nn
 
-from asrkit.model.layers import FeedForward, Residual, SelfAttention, precise, rotate, rotations
-from asrkit.model.layout import Layout, Packed, attend
+from asrkit.model.attention import RotaryAttention, attend, rotate, rotations
+from asrkit.model.layers import FeedForward, Residual, precise
+from asrkit.model.layout import Layout, Packed
 from asrkit.model.linear import Linear
 from asrkit.model.spec import Shape
 
@@ -36,7 +37,7 @@ class CrossAttention(nn.Module):
 class DecoderLayer(nn.Module):
     def __init__(self, shape: Shape):
         super().__init__()
-        self.attention = SelfAttention(shape.dim, shape.heads)
+        self.attention = RotaryAttention(shape.dim, shape.heads)
         self.cross = CrossAttention(shape.dim, shape.heads)
         self.feed_forward = FeedForward(shape.dim, shape.ffn)
         self.add = Residual(shape.dropout)

@@ -1,4 +1,4 @@
-"""Kaldi's log-mel filterbank, for a whole batch at once on the model's device."""
+"""Log-mel features, for a whole batch at once on the model's device."""
 
 from collections.abc import Sequence
 
@@ -14,71 +14,116 @@ from asrkit.model.linear import linear
 FFT = 512
 PREEMPHASIS = 0.97
 CPU_BLOCK = 1024  # Frames whose spectra fit the processor's cache together.
+BEFORE, AFTER = WINDOW // 2, WINDOW // 2 - HOP  # how far centred frames reach outside the recording
+BINS = np.arange(FFT // 2 + 1) * SAMPLE_RATE / FFT
 
 
-def _mel(hertz: Tensor) -> Tensor:
-    return 1127 * torch.log1p(hertz / 700)
+def _mel(hertz: np.ndarray) -> np.ndarray:
+    return 1127 * np.log1p(hertz / 700)
+
+
+def _triangles(corners: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    return np.stack([np.interp(bins, corners[band : band + 3], [0, 1, 0]) for band in range(MELS)])
+
+
+def _kaldi_bank() -> tuple[np.ndarray, np.ndarray]:
+    """The bands' centres in hertz, and each one's weight on each bin."""
+    corners = np.linspace(*_mel(np.array([20, SAMPLE_RATE / 2])), MELS + 2)
+    return 700 * np.expm1(corners[1:-1] / 1127), _triangles(corners, _mel(BINS))
+
+
+def _slaney_bank() -> tuple[np.ndarray, np.ndarray]:
+    """Triangles of equal area, on a scale of 15 steps up to 1 kHz and 27 for each factor of 6.4 above."""
+    steps = np.linspace(0, 15 + 27 * np.log(SAMPLE_RATE / 2000) / np.log(6.4), MELS + 2)
+    corners = 1000 * np.where(steps < 15, steps / 15, 6.4 ** ((steps - 15) / 27))
+    return corners[1:-1], _triangles(corners, BINS) * (2 / (corners[2:] - corners[:-2]))[:, None]
+
+
+def _centred(wave: np.ndarray) -> np.ndarray:
+    """The wave with what centred frames see outside it: samples that pre-emphasis turns into zeros."""
+    fading = (wave[-1] if len(wave) else 0) * PREEMPHASIS ** np.arange(1, AFTER + 1)
+    return np.concatenate([np.zeros(BEFORE), wave, fading], dtype=np.float32)
 
 
 class LogMel(nn.Module):
-    """Equal to `torchaudio.compliance.kaldi.fbank` with 80 bins and no dither, on samples x 32768."""
+    """80 bands, of one of two kinds.
+
+    `kaldi` equals `torchaudio.compliance.kaldi.fbank` with no dither, on samples x 32768. `nemo` has centred
+    frames, Slaney's bands, and each utterance normalised by its own statistics.
+    """
 
     window: Tensor
     bank: Tensor
-    centres: Tensor
     mean: Tensor
     std: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, kind: str = "kaldi") -> None:
         super().__init__()
-        low, high = _mel(torch.tensor([20.0, SAMPLE_RATE / 2], dtype=torch.float64)).tolist()
-        self.spacing = (high - low) / (MELS + 1)
-        centres = low + self.spacing * torch.arange(1, MELS + 1, dtype=torch.float64)
-        bins = _mel(torch.arange(FFT // 2 + 1, dtype=torch.float64) * SAMPLE_RATE / FFT)
-        triangles = (1 - (bins - centres[:, None]).abs() / self.spacing).clamp(min=0)
-        window = torch.zeros(FFT)
-        window[:WINDOW] = torch.hann_window(WINDOW, periodic=False) ** 0.85 * 32768
-        self.register_buffer("window", window, persistent=False)
+        self.kaldi = kind == "kaldi"
+        self.centres, bank = _kaldi_bank() if self.kaldi else _slaney_bank()
+        window = np.hanning(WINDOW) ** 0.85 * 32768 if self.kaldi else np.hanning(WINDOW)
+        self.register_buffer("window", torch.from_numpy(window[1:]).float(), persistent=False)
         # Each column twice, so that one product adds the squared real and imaginary parts too.
-        self.register_buffer("bank", triangles.float().repeat_interleave(2, dim=1), persistent=False)
-        self.register_buffer("centres", centres.float(), persistent=False)
+        self.register_buffer("bank", torch.from_numpy(bank.repeat(2, axis=1)).float(), persistent=False)
         self.register_buffer("mean", torch.zeros(MELS))
         self.register_buffer("std", torch.ones(MELS))
 
     @torch.no_grad()
     def forward(self, waves: Sequence[np.ndarray], tempo: np.ndarray | None = None) -> Packed:
-        """Features before normalisation. A tempo of 1.1 takes frames 11 ms apart, as if spoken faster."""
-        sizes = np.array([len(wave) for wave in waves])
-        tempo = np.ones(len(waves)) if tempo is None else tempo
-        layout = Layout(feature_frames(sizes, tempo), self.window.device)
-        steps = (layout.positions * layout.put(HOP * tempo)[layout.rows]).long()
-        starts = layout.put(sizes.cumsum() - sizes)[layout.rows] + steps
-        samples = layout.put(np.concatenate([*waves, np.zeros(FFT, np.float32)])).to(self.window.dtype)
-        with torch.autocast(layout.device.type, enabled=False):
-            # The window is zero at a frame's first sample and after its last, so emphasising the joined
-            # signal once equals Kaldi's emphasis of each frame, and no neighbour leaks in.
-            emphasised = samples.clone()
-            emphasised[1:].sub_(samples[:-1], alpha=PREEMPHASIS)
-            blocks = starts.split(CPU_BLOCK if samples.is_cpu else 64 * CPU_BLOCK)
-            return Packed(torch.cat([self._block(samples, emphasised, block) for block in blocks]), layout)
+        """Features before `normalise`. A tempo of 1.1 takes frames 11 ms apart, as if spoken faster.
 
-    def _block(self, samples: Tensor, emphasised: Tensor, starts: Tensor) -> Tensor:
-        if not len(starts):
-            return samples.new_zeros(0, MELS)
-        offsets = samples.unfold(0, WINDOW, 1).index_select(0, starts).mean(1, keepdim=True)
-        frames = emphasised.unfold(0, FFT, 1).index_select(0, starts)
-        frames.sub_(offsets, alpha=1 - PREEMPHASIS).mul_(self.window)
-        squares = torch.view_as_real(torch.fft.rfft(frames)).flatten(1).square_()
-        return linear(squares, self.bank).clamp_(min=torch.finfo(torch.float32).eps).log_()
+        Training, which gives tempos, plans with Kaldi's frame count, and so may leave out two centred frames.
+        """
+        own = np.array([len(wave) for wave in waves])
+        waves = waves if self.kaldi else [_centred(wave) for wave in waves]
+        sizes = np.array([len(wave) for wave in waves])
+        counts = feature_frames(sizes) if tempo is None else feature_frames(own, tempo)
+        layout = Layout(counts, self.window.device)
+        hops = layout.put(np.full(len(waves), HOP) if tempo is None else HOP * tempo)
+        starts = (
+            layout.put(sizes.cumsum() - sizes)[layout.rows] + (layout.positions * hops[layout.rows]).long()
+        )
+        spare = self.window.new_zeros(WINDOW)
+        frames = torch.cat([*map(layout.put, waves), spare]).to(spare.dtype).unfold(0, WINDOW, 1)
+        with torch.autocast(layout.device.type, enabled=False):
+            blocks = starts.split(CPU_BLOCK if starts.is_cpu else 64 * CPU_BLOCK) if layout.total else ()
+            bands = [self.bands(self.spectra(frames.index_select(0, block))) for block in blocks]
+            return self.level(Packed(torch.cat(bands) if bands else spare.new_zeros(0, MELS), layout))
+
+    def spectra(self, frames: Tensor) -> Tensor:
+        """Real and imaginary parts, a linear function of [frames, WINDOW] samples.
+
+        The window is zero at a frame's first sample, so leaving that one out changes only the phase.
+        """
+        shaped = frames.new_zeros(len(frames), FFT)
+        emphasised = torch.sub(frames[:, 1:], frames[:, :-1], alpha=PREEMPHASIS, out=shaped[:, : WINDOW - 1])
+        if self.kaldi:
+            emphasised.sub_(frames.mean(1, keepdim=True), alpha=1 - PREEMPHASIS)
+        emphasised.mul_(self.window)
+        return torch.view_as_real(torch.fft.rfft(shaped)).flatten(1)
+
+    def bands(self, spectra: Tensor) -> Tensor:
+        power = linear(spectra.square_(), self.bank)
+        return (power.clamp_(min=torch.finfo(torch.float32).eps) if self.kaldi else power.add_(2**-24)).log_()
+
+    def level(self, features: Packed) -> Packed:
+        """NeMo's features, with each band of each utterance at mean 0 and deviation 1."""
+        if self.kaldi:
+            return features
+        layout, values = features.layout, features.values.double()
+        sizes = layout.sizes[:, None].clamp(min=1)
+        values = values - (layout.sum(values) / sizes)[layout.rows]
+        deviation = (layout.sum(values.square()) / (sizes - 1).clamp(min=1)).sqrt()
+        return Packed((values / (deviation[layout.rows] + 1e-5)).to(features.values.dtype), layout)
 
     def warp(self, features: Packed, factors: np.ndarray) -> Tensor:
         """The features with every frequency of utterance i multiplied by factors[i]."""
-        layout = features.layout
-        hertz = 700 * torch.expm1(self.centres / 1127) / layout.put(factors).to(self.centres.dtype)[:, None]
-        source = ((_mel(hertz) - self.centres[0]) / self.spacing).clamp(0, MELS - 1)
-        below = source.long().clamp(max=MELS - 2)
-        index, share = below.index_select(0, layout.rows), (source - below).index_select(0, layout.rows)
-        return features.values.gather(1, index).lerp_(features.values[:, 1:].gather(1, index), share)
+        layout, values = features.layout, features.values
+        source = np.interp(_mel(self.centres / factors[:, None]), _mel(self.centres), np.arange(MELS))
+        below = source.astype(np.int64).clip(max=MELS - 2)
+        index = layout.put(below).index_select(0, layout.rows)
+        share = layout.put(source - below).to(values.dtype).index_select(0, layout.rows)
+        return values.gather(1, index).lerp_(values[:, 1:].gather(1, index), share)
 
     def normalise(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.std

@@ -1,13 +1,14 @@
 """A trained model on disk: plain data only, so that opening one runs no code."""
 
 import json
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from torch.overrides import TorchFunctionMode
 
 from asrkit.config.model import ModelConfig
@@ -17,19 +18,25 @@ from asrkit.model.network import Network
 from asrkit.model.spec import ModelSpec, Shape, TagSpec
 from asrkit.text import Tokenizer
 
-FORMAT = 1
+FORMAT = 2  # Format 1 is the same without the encoder's variants.
 
 
 def check_format(path: Path, version: object) -> None:
-    if version != FORMAT:
-        raise UserError(f"{path}: format {version}, but this asrkit reads format {FORMAT}; upgrade asrkit")
+    if version not in range(1, FORMAT + 1):
+        raise UserError(
+            f"{path}: format {version}, but this asrkit reads up to format {FORMAT}; upgrade asrkit"
+        )
 
 
 def save_model(folder: Path, network: Network, tokenizer: Tokenizer) -> None:
     tokenizer.save(folder)
     write_json(folder / "config.json", {"format": FORMAT, **asdict(network.spec)})
     with replacing(folder / "model.safetensors") as path:  # Last: it marks the folder as a model.
-        path.write_bytes(save({name: value.contiguous() for name, value in network.state_dict().items()}))
+        try:
+            save_file({name: value.contiguous() for name, value in network.state_dict().items()}, path)
+        except SafetensorError as error:
+            raise OSError(f"{folder}: {error}") from None
+        shutil.copymode(folder / "config.json", path)  # safetensors lets only the owner read it.
 
 
 def read_spec(folder: Path) -> ModelSpec:
@@ -52,14 +59,20 @@ class _Uninitialised(TorchFunctionMode):
         return None if skip else func(*args, **kwargs or {})
 
 
+def assemble(spec: ModelSpec, weights: dict[str, torch.Tensor]) -> Network:
+    """A network on these very tensors, so that a mapped file is not copied."""
+    with _Uninitialised():
+        network = Network(spec)
+    network.load_state_dict({name: value.float() for name, value in weights.items()}, assign=True)
+    return network
+
+
 def load_model(folder: Path, device: torch.device | str = "cpu") -> tuple[Network, Tokenizer]:
     spec, tokenizer, path = read_spec(folder), Tokenizer.load(folder), folder / "model.safetensors"
     if len(tokenizer) != spec.vocabulary:
         raise damaged(folder / "tokenizer.json")
     try:
-        with _Uninitialised():
-            network = Network(spec)
-        network.load_state_dict(load_file(path))
+        network = assemble(spec, load_file(path))
     except (SafetensorError, RuntimeError, TypeError):
         raise damaged(path) from None
     return network.to(device).eval().requires_grad_(False), tokenizer

@@ -7,8 +7,9 @@ from itertools import chain
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from asrkit.data.frames import encoder_frames
 
 
 class Layout:
@@ -28,7 +29,16 @@ class Layout:
         return len(self.lengths)
 
     def put(self, array: np.ndarray | Tensor) -> Tensor:
-        return torch.as_tensor(array).to(self.device, non_blocking=True)
+        """The array on the device. Only a copy from pinned memory lets the host run on meanwhile."""
+        tensor = torch.as_tensor(array)
+        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(
+            self.device, non_blocking=True
+        )
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        """`lengths`, on the device."""
+        return self.put(self.lengths)
 
     @cached_property
     def rows(self) -> Tensor:
@@ -60,16 +70,40 @@ class Layout:
             self._spaced[gap] = self.put(np.arange(self.total) + gap * self._rows)
         return self._spaced[gap]
 
+    def separate(self, packed: Tensor, gap: int) -> Tensor:
+        """One line with `gap` zero rows after each sequence, so that a convolution sees no neighbour."""
+        return spread(packed, self.spaced(gap), round_up(self.total + gap * len(self), 64))
+
+    def rejoin(self, line: Tensor, gap: int) -> Tensor:
+        return line.index_select(0, self.spaced(gap))
+
+    def resized(self, sizes: Tensor) -> "Layout":
+        """As many sequences, with these lengths."""
+        return Layout(sizes.cpu(), self.device)
+
+    def subsampled(self, stride: int) -> "Layout":
+        return Layout(encoder_frames(self.lengths.numpy(), stride), self.device)
+
+    def slot(self, packed: Tensor, stride: int, offset: int) -> Tensor:
+        """One line for strided convolutions, whose output `subsampled(stride).rejoin(..., 1)` packs again.
+
+        Each sequence lies `offset` rows into a slot of zeros that is one stride longer than it needs.
+        """
+        slots = encoder_frames(self.lengths.numpy(), stride) + 1
+        starts = (slots.cumsum() - slots) * stride + offset
+        return spread(packed, self.place(starts), round_up(int(slots.sum()), 32) * stride)
+
     @cached_property
-    def _padded(self) -> Tensor:
+    def padded_rows(self) -> Tensor:
+        """The index of each packed row in the padded matrix."""
         return self.place(np.arange(len(self)) * self.longest)
 
     def pad(self, packed: Tensor) -> Tensor:
         """[total, ...] to [sequences, longest, ...], filled with zeros."""
-        return spread(packed, self._padded, len(self) * self.longest).unflatten(0, (len(self), self.longest))
+        return spread(packed, self.padded_rows, len(self) * self.longest).unflatten(0, (-1, self.longest))
 
     def unpad(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self._padded)
+        return padded.flatten(0, 1).index_select(0, self.padded_rows)
 
     def sum(self, packed: Tensor) -> Tensor:
         """[total, ...] to [sequences, ...]."""
@@ -78,26 +112,6 @@ class Layout:
     def split(self, packed: Tensor) -> list[np.ndarray]:
         """One array on the CPU for each sequence."""
         return np.split(packed.cpu().numpy(), self.lengths.numpy().cumsum()[:-1])
-
-
-class FilledLayout(Layout):
-    """A layout with one more sequence, of filler, that rounds the number of rows up.
-
-    oneDNN and cuDNN build a kernel for each shape, and this lets them reuse it. The filler passes through the
-    layers like any sequence, except that padding leaves it out. Its results are to be dropped.
-    """
-
-    def __init__(self, real: Layout, step: int):
-        super().__init__([*real.lengths.tolist(), round_up(real.total, step) - real.total], real.device)
-        self.real, self.key_mask = real, real.key_mask
-        filler = real._padded.new_zeros(self.total - real.total)
-        self._sources = torch.cat([real._padded, filler])
-
-    def pad(self, packed: Tensor) -> Tensor:
-        return self.real.pad(packed[: self.real.total])
-
-    def unpad(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self._sources)
 
 
 @dataclass
@@ -118,16 +132,4 @@ def round_up(rows: int, step: int) -> int:
 
 def spread(packed: Tensor, index: Tensor, rows: int) -> Tensor:
     """A matrix of `rows` zero rows, with the packed rows at `index`."""
-    return packed.new_zeros(rows, *packed.shape[1:]).index_put_((index,), packed)
-
-
-def attend(q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, causal: bool = False) -> Tensor:
-    """Attention within each sequence, from packed [rows, heads, head size] to packed [rows, dim]."""
-    mixed = F.scaled_dot_product_attention(
-        queries.pad(q).transpose(1, 2),
-        keys.pad(k).transpose(1, 2),
-        keys.pad(v).transpose(1, 2),
-        attn_mask=None if causal else keys.key_mask,  # A causal query cannot reach the padding.
-        is_causal=causal,
-    )
-    return queries.unpad(mixed.transpose(1, 2)).flatten(1)
+    return packed.new_zeros(rows, *packed.shape[1:]).index_copy_(0, index, packed)

@@ -20,30 +20,43 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _product(x, weight, bias)
+    """With `silu`, the input first passes through SiLU, whose result is made again rather than stored."""
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, silu: bool) -> Tensor:
+        ctx.silu = silu
+        ctx.save_for_backward(x, weight)
+        return _product(F.silu(x) if silu else x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        given, weight = ctx.saved_tensors
+        needs_x, needs_weight, needs_bias, _ = ctx.needs_input_grad
         grad = grad.contiguous()
-        grad_weight = None
+        grad_x = grad_weight = None
         if needs_weight:  # oneDNN copies a transposed first operand, so put the narrower one there.
+            x = F.silu(given) if ctx.silu else given
             narrow_input = x.shape[1] < grad.shape[1]
             grad_weight = _product(x.T, grad.T).T if narrow_input else _product(grad.T, x.T)
-        return _product(grad, weight.T) if needs_x else None, grad_weight, grad.sum(0) if needs_bias else None
+        if needs_x:
+            grad_x = _product(grad, weight.T)
+            if ctx.silu:
+                grad_x = torch.ops.aten.silu_backward(grad_x, given)
+        return grad_x, grad_weight, grad.sum(0) if needs_bias else None, None
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if ONEDNN and plain and x.dim() == 2 and len(x) * weight.numel() >= MIN_PRODUCTS:
-        return _OneDnnLinear.apply(x.contiguous(), weight, bias)
-    return F.linear(x, weight, bias)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, silu: bool = False) -> Tensor:
+    """x W^T + b, or silu(x) W^T + b."""
+    plain = x.is_cpu and x.dtype == torch.float32 and x.dim() == 2 and not torch.is_autocast_enabled("cpu")
+    large = torch.compiler.is_compiling() or len(x) * weight.numel() >= MIN_PRODUCTS
+    if ONEDNN and plain and large and not torch.compiler.is_exporting():
+        return _OneDnnLinear.apply(x.contiguous(), weight, bias, silu)
+    return F.linear(F.silu(x) if silu else x, weight, bias)
 
 
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
+
+    def after_silu(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias, silu=True)

@@ -17,7 +17,7 @@ class Network(nn.Module):
     def __init__(self, spec: ModelSpec):
         super().__init__()
         self.spec = spec
-        self.features = LogMel()
+        self.features = LogMel(spec.shape.features)
         self.encoder = Encoder(spec.shape)
         if "ctc" in spec.heads:
             self.ctc = CtcHead(spec.shape.dim, spec.vocabulary)

@@ -18,25 +18,15 @@ TAIL = 0.45
 
 
 def integrate(frames: Packed, weights: Tensor, tokens: Layout) -> Tensor:
-    """Continuous integrate-and-fire, without a loop and in linear memory.
+    """Continuous integrate-and-fire, as one product.
 
     Lay an utterance's weights, [utterances, longest], end to end on a line. Token j owns the stretch from j
-    to j + 1, and takes each frame in proportion to their overlap. Sorting the frames' ends together with
-    the tokens' cuts the line into pieces that each lie in one frame and one token.
+    to j + 1, and takes each frame in proportion to their overlap.
     """
-    layout = frames.layout
-    whole = torch.arange(1, tokens.longest + 1, device=weights.device).expand(len(layout), -1)
-    ends, origin = torch.cat([weights.cumsum(1), whole.to(weights.dtype)], dim=1).sort(dim=1, stable=True)
-    widths = ends - F.pad(ends[:, :-1], (1, 0))
-    ends_token = (origin >= layout.longest).long()
-    token = ends_token.cumsum(1) - ends_token
-    frame = torch.arange(origin.shape[1], device=weights.device) - token
-    frame_counts, token_counts = layout.put(layout.lengths)[:, None], layout.put(tokens.lengths)[:, None]
-    real = (frame < frame_counts) & (token < token_counts)
-    source = (frame + frame_counts.cumsum(0) - frame_counts)[real]
-    target = (token + token_counts.cumsum(0) - token_counts)[real]
-    pieces = precise(frames.values).index_select(0, source) * widths[real][:, None]
-    return pieces.new_zeros(tokens.total, pieces.shape[1]).index_add(0, target, pieces)
+    starts = torch.arange(tokens.longest, device=weights.device)[:, None]
+    filled = (F.pad(weights.cumsum(1), (1, 0))[:, None] - starts).clamp(0, 1)  # of each token, by each frame
+    with torch.autocast(weights.device.type, enabled=False):
+        return tokens.unpad((filled[..., 1:] - filled[..., :-1]) @ frames.layout.pad(precise(frames.values)))
 
 
 class Predictor(nn.Module):
@@ -65,7 +55,7 @@ class ParaformerHead(Decoder):
         self, frames: Packed, weights: Tensor, tokens: Layout
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """One embedding a token. The weights are scaled to the count, so the last token is whole too."""
-        weights = weights * (tokens.put(tokens.lengths) / weights.sum(1).clamp(min=1e-4))[:, None]
+        weights = weights * (tokens.sizes / weights.sum(1).clamp(min=1e-4))[:, None]
         clock = frames.layout.unpad(weights.cumsum(1) - weights / 2).detach()
         return integrate(frames, weights, tokens), self.memory(Packed(frames.values, frames.layout, clock))
 
@@ -87,7 +77,7 @@ class ParaformerHead(Decoder):
     def infer(self, frames: Packed) -> Packed:
         """Log-probabilities at as many positions as the predictor counts."""
         weights = self.predictor(frames)
-        tokens = Layout((weights.sum(1) + TAIL).nan_to_num().floor().long().cpu(), frames.layout.device)
+        tokens = frames.layout.resized((weights.sum(1) + TAIL).nan_to_num().floor().long())
         embeddings, memory = self._fire(frames, weights, tokens)
         return Packed(self.run(Packed(embeddings, tokens), memory, frames.layout, False, tokens), tokens)
 

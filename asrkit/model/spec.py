@@ -16,6 +16,10 @@ class Shape:
     decoder_layers: int
     subsampling: int
     dropout: float
+    features: str = "kaldi"  # or nemo
+    stem_kind: str = "plain"  # or depthwise
+    positions: str = "rotary"  # or relative
+    conv_norm: str = "layer"  # or none: a BatchNorm's fixed statistics are folded into the convolution
 
 
 @dataclass(frozen=True)

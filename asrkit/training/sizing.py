@@ -9,6 +9,7 @@ from asrkit.config.recipe import group_values
 from asrkit.config.schema import Config
 from asrkit.config.training import OptimConfig, TrainConfig
 from asrkit.data.trainset import TrainSet
+from asrkit.model.spec import Shape
 
 SIZES = ((3, "tiny"), (30, "small"), (120, "medium"), (1000, "base"), (float("inf"), "large"))  # up to hours
 
@@ -24,7 +25,7 @@ def choose_model(given: ModelConfig, data: TrainSet) -> ModelConfig:
     hours = data.seconds.sum() / 3600
     size = group_values("model", next(name for limit, name in SIZES if hours < limit))
     chosen = {name: value for name, value in asdict(given).items() if value is not None}
-    return ModelConfig(**size | {"subsampling": _subsampling(data)} | chosen)
+    return ModelConfig(**asdict(Shape(**size | {"subsampling": _subsampling(data)} | chosen)))
 
 
 def choose_budget(config: Config, data: TrainSet) -> TrainConfig:
