@@ -1,45 +1,99 @@
 """Reading users' text files, writing ours safely, and finding the folders that commands share."""
 
+import gzip
+import io
 import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
+from asrkit import charset
 from asrkit.errors import UserError
 
 MAX_LINE = 1_000_000  # characters
 MAX_TEXT = 10_000_000
+MAX_RATIO, RATIO_FROM = 200, 16_000_000  # past that many bytes, gzip may expand 200-fold; bombs reach 1,000
+BLOCK = 1 << 18  # bytes
+
+
+class _Counted:
+    """A stream that knows how much was read from it, as pipes and downloads do not."""
+
+    def __init__(self, source: Any):
+        self.source, self.count = source, 0
+
+    def read(self, size: int) -> bytes:
+        data = self.source.read(size)
+        self.count += len(data)
+        return data
+
+
+class Unzipped(_Counted):
+    """The bytes of a buffered stream, decompressed if they are gzip."""
+
+    def __init__(self, source: Any, place: object):
+        self.place, self.packed, self.zipped = place, _Counted(source), source.peek(2)[:2] == b"\x1f\x8b"
+        super().__init__(gzip.GzipFile(fileobj=self.packed) if self.zipped else self.packed)  # type: ignore
+
+    def read(self, size: int = BLOCK) -> bytes:
+        try:
+            data = super().read(size)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UserError(
+                f"{self.place}: the gzip file is cut short or damaged ({error}); copy or download it again"
+            ) from None
+        if self.zipped and self.count > RATIO_FROM + MAX_RATIO * self.packed.count:
+            raise UserError(f"{self.place}: expands over {MAX_RATIO}-fold; if that is right, unpack it first")
+        return data
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
+def opened(path: str | Path) -> Iterator[io.BufferedReader]:
+    """A user's file, for reading bytes."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with open(path, "rb") as file:
             yield file
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from None
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered, non-blank lines of a UTF-8 file, without their line ends."""
-    with _opened(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-            if len(line) > MAX_LINE:
-                raise UserError(f"{path}:{number}: a line may hold {MAX_LINE:,} characters; split it")
-            if not line.isspace():
-                yield number, line.rstrip("\n")
+def _texts(path: Path, encoding: str | None) -> Iterator[str]:
+    """A file's text in pieces, with LF for every kind of line end."""
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    with opened(path) as file:
+        for text in charset.decode(iter(Unzipped(file, path).read, b""), path, encoding):
+            yield line_ends.decode(text)
+    yield line_ends.decode("", final=True)
 
 
-def read_text(path: Path) -> str:
-    """A small UTF-8 file, such as a recipe."""
-    with _opened(path) as file:
-        if len(text := file.read(MAX_TEXT + 1)) > MAX_TEXT:
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """The numbered, non-blank lines of a plain or gzipped text file, without their line ends."""
+    done, rest = 0, ""
+    for text in _texts(path, encoding):
+        lines = (text := rest + text).split("\n")
+        if "\ufeff" in text:  # Files joined end to end repeat their BOM.
+            lines = [line.lstrip("\ufeff") for line in lines]
+        if len(lines[0]) > MAX_LINE:  # A piece is shorter than that, so no other line can be.
+            raise UserError(f"{path}:{done + 1}: a line may hold {MAX_LINE:,} characters; split it")
+        rest = lines.pop()
+        for number, line in enumerate(lines, done + 1):
+            if line and not line.isspace():
+                yield number, line
+        done += len(lines)
+    if rest.strip():
+        yield done + 1, rest
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A small text file, such as a recipe."""
+    whole = ""
+    for text in _texts(path, encoding):
+        if len(whole := whole + text) > MAX_TEXT:
             raise UserError(f"{path}: over {MAX_TEXT:,} characters; check that it is the right file")
-        return text
+    return whole.removeprefix("\ufeff")
 
 
 def write_text(path: Path, text: str) -> None:

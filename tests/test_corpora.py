@@ -8,9 +8,10 @@ import threading
 
 import pytest
 
-from asrkit.data import an4
-from asrkit.data.corpora import corpus_splits, read_corpus
-from asrkit.data.manifest import Utterance
+from asrkit.data.corpora import find_sets, read_corpus, root_sets, scan_corpus
+from asrkit.data.formats import an4
+from asrkit.data.formats.reading import NO_AUDIO
+from asrkit.data.manifest import NO_TRANSCRIPT, Utterance
 from asrkit.errors import UserError
 
 GOOD = {"id": "a", "audio": "a.wav", "text": "你好"}
@@ -34,9 +35,9 @@ def test_a_manifest_as_windows_saves_it(tmp_path):
     lines = [json.dumps(record, ensure_ascii=False) for record in (GOOD | {"start": None}, full)]
     path = write(tmp_path / "a.jsonl", "\ufeff" + "\r\n\r\n".join(lines))
     first, second = read_corpus(path)
-    assert first == Utterance("a", tmp_path / "a.wav", "你好", origin=f"{path}:1")
+    assert first == Utterance("a", f"{tmp_path}/a.wav", "你好", origin=f"{path}:1")
     tags = {"soft": [0.5, 0.5]}
-    assert second == Utterance("7", tmp_path / "x/b.wav", "a\u2028b", 1, 2.5, 0, "0", tags, f"{path}:3")
+    assert second == Utterance("7", f"{tmp_path}/x/b.wav", "a\u2028b", 1, 2.5, 0, "0", tags, f"{path}:3")
     assert [second.field(name) for name in ("speaker", "soft", "audio")] == ["0", [0.5, 0.5], None]
 
 
@@ -48,11 +49,11 @@ def test_a_manifest_as_windows_saves_it(tmp_path):
         ({"text": None}, 'no "text"'),
         ({"text": 7}, '"text" must be'),
         ({"text": "\ud800"}, "surrogate"),
-        ({"start": "1"}, '"start" must be'),
+        ({"start": "1,500"}, '"start" must be'),
         ({"end": float("nan")}, '"end" must be'),
         ({"end": -1}, '"end" must be'),
         ({"start": 2, "end": 1}, "must come after"),
-        ({"Start": 2}, 'as "start"'),
+        ({"Start": 2, "start": 1}, 'both "Start" and "start"'),
         ({"channel": True}, '"channel" must be'),
         ("[1]", "not a JSON object"),
         ("b b.wav hello", "not JSON"),
@@ -73,7 +74,7 @@ def test_common_voice(tmp_path):
         "007\t\tb.mp3",
     ]
     path = write(tmp_path / "test.tsv", "\n".join(rows))
-    assert corpus_splits(tmp_path) == {"test": path}
+    assert [root_sets(tmp_path, split) for split in ("train", "test")] == [[], [path]]
     assert [(u.id, u.audio, u.text, u.speaker, u.tags) for u in read_corpus(tmp_path)] == [
         ("a", tmp_path / "clips/a.mp3", '"NA', "s1", {"gender": "female"}),
         ("b", tmp_path / "clips/b.mp3", "007", None, {}),
@@ -83,7 +84,7 @@ def test_common_voice(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("path,sentence\na.mp3,hi", "use tabs"),
+        ("clip\twords\na.mp3\thi", "not a known corpus"),
         ("path\tsentence\na.mp3", ":2: 1 cells"),
         ("path\tsentence\na.mp3\thi\tthere", ":2: 3 cells"),
         ('path\tsentence\tage\na.mp3\t"hi\nthere"\tteens', ":2: .*line break"),
@@ -98,18 +99,18 @@ def test_bad_common_voice(tmp_path, text, message):
 def test_an4(tmp_path):
     for name, text in AN4.items():
         write(tmp_path / name, text)
-    path = corpus_splits(tmp_path)["train"]
+    (path,) = find_sets(tmp_path, "train")
     assert [(u.audio.name, u.text, u.speaker, u.tags) for u in read_corpus(path.with_suffix(".fileids"))] == [
         ("an2-fash-b.flac", "YES", "fash", {"sex": "f"}),
         ("an1-mwhw-b.sph", "GO ON", "mwhw", {"sex": "m"}),
     ]
-    for text, message in [
-        ("YES (an2-fash-b)", "no line for an1"),
-        ("YES (x)", "x is not in"),
-        ("YES", "no id"),
-    ]:
-        with pytest.raises(UserError, match=message):
-            list(read_corpus(write(path, text)))
+    assert [(u.id, u.problem) for u in scan_corpus(write(path, "YES (an2-fash-b)\nNO (x)"))] == [
+        ("an2-fash-b", None),
+        ("x", NO_AUDIO),
+        ("an1-mwhw-b", NO_TRANSCRIPT),
+    ]
+    with pytest.raises(UserError, match=":1: no id"):
+        list(read_corpus(write(path, "YES")))
     for folder, message in [(tmp_path, "no test split"), (tmp_path / "wav", "not a known corpus")]:
         with pytest.raises(UserError, match=message):
             list(read_corpus(folder))
@@ -148,7 +149,7 @@ def server(tmp_path, monkeypatch):
 def test_download_fetches_once_and_makes_no_links(server):
     server.body = tarball(AN4 | {"an4-b567d13/link": None})
     root = an4.download(server.url)
-    assert [u.audio.is_file() for u in read_corpus(corpus_splits(root)["train"])] == [True, True]
+    assert [u.audio.is_file() for u in read_corpus(root, split="train")] == [True, True]
     assert sorted(path.name for path in root.iterdir()) == ["etc", "wav"]
     assert an4.download(server.url) == root and server.requests == 1
 
@@ -160,7 +161,7 @@ def test_a_failed_download_leaves_nothing_and_can_be_retried(server, tmp_path, m
         "404": (b"", "404"),
         "cut": (tarball(AN4)[:-60], "ended before"),
         "checksum": (tarball(AN4)[:-8] + bytes(8), "CRC"),
-        "html": (b"<html>Sign in</html>", "gzip"),
+        "html": (b"<html>Sign in</html>", "not a tar"),
         "up": (tarball(AN4 | {"../../escaped": "x"}), "unsafe path"),
         "absolute": (tarball(AN4 | {f"{tmp_path}/escaped": "x"}), "unsafe path"),
         "large": (tarball(AN4 | {"big": "x" * 60_000}), "over 50,000"),

@@ -128,7 +128,6 @@ FAULTS = {
     "not an ARPA file": "",
     "no .data": "just some text\n",
     "gzip file is cut short": gzip.compress(ARPA.encode())[:-20],
-    "not UTF-8 text": ARPA.encode("utf-16"),
     "save it as UTF-8": ARPA.encode("gbk"),
     "lone CR": ARPA.replace("\n", "\r"),
     "header promises 4": ARPA.replace("2=3", "2=4"),

@@ -11,9 +11,10 @@ from asrkit.errors import UserError
 from asrkit.files import model_dir
 
 if TYPE_CHECKING:
+    from asrkit.config.schema import ReadConfig
     from asrkit.text import Tokenizer
 
-TEXT_HELP = "one sentence a line, a Kaldi `id text` file, a manifest or a corpus split"
+TEXT_HELP = "one sentence a line, a Kaldi `id text` file, or a corpus"
 MODEL_HELP = "use this model's normaliser and tokens (default: words, split at spaces)"
 
 
@@ -22,7 +23,7 @@ def add_parser(commands: _SubParsersAction) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
 
     train = actions.add_parser("train", help="estimate a Kneser-Ney model and write it as ARPA")
-    train.add_argument("text", nargs="+", metavar="TEXT", help=TEXT_HELP)
+    train.add_argument("text", nargs="+", metavar="TEXT", help=f"{TEXT_HELP}; or data.encoding=NAME")
     train.add_argument("-o", "--output", required=True, metavar="LM.arpa", help="gzipped if it ends in .gz")
     train.add_argument("--order", type=int, default=4, metavar="N", help="1 to 6 (default: 4)")
     train.add_argument(
@@ -34,11 +35,12 @@ def add_parser(commands: _SubParsersAction) -> None:
         help="for each order, drop n-grams seen at most COUNT times; 0 0 1 drops single 3-grams and up",
     )
     train.add_argument("--model", help=MODEL_HELP)
-    train.set_defaults(run=run_train)
+    train.set_defaults(run=run_train, words=[])
 
     score = actions.add_parser("score", help="measure a model's perplexity on a text")
     score.add_argument("lm", metavar="LM", help="an ARPA file, plain or gzipped")
     score.add_argument("text", metavar="TEXT", help=TEXT_HELP)
+    score.add_argument("words", nargs="*", metavar="data.encoding=NAME", help="for text that is not UTF-8")
     score.add_argument("--model", help=MODEL_HELP)
     score.add_argument("--json", action="store_true", help="print one JSON object")
     score.set_defaults(run=run_score)
@@ -48,16 +50,19 @@ def run_train(args: Namespace) -> None:
     from asrkit.lm import read_sentences, train_lm
     from asrkit.lm.arpa import is_arpa
 
+    words = args.text + args.words
+    settings = [word for word in words if word.lstrip("+").startswith("data.") and "=" in word]
+    texts, options = [word for word in words if word not in settings], _options(settings)
     output = Path(args.output).expanduser()
     # `-o *.txt` with the name forgotten would otherwise destroy a text that is not even among the inputs.
     if output.is_file() and output.stat().st_size:
-        inputs = (Path(text).expanduser() for text in args.text)
+        inputs = (Path(text).expanduser() for text in texts)
         if any(path.exists() and path.samefile(output) for path in inputs):
             raise UserError(f"{output}: this is an input; give -o another name")
         if not is_arpa(output):
             raise UserError(f"{output}: exists and is not an ARPA file; remove it or give -o another name")
     tokenizer = _tokenizer(args.model)
-    sentences = read_sentences(args.text, tokenizer)
+    sentences = read_sentences(texts, tokenizer, options)
     made = train_lm(sentences, output, args.order, args.prune, tokenizer.tokens if tokenizer else ())
     unit = "tokens" if tokenizer else "words"
     print(f"read {made.sentences:,} sentences, {made.words:,} {unit}, {made.unknown:,} of them unknown")
@@ -69,8 +74,9 @@ def run_train(args: Namespace) -> None:
 def run_score(args: Namespace) -> None:
     from asrkit.lm import load_lm, read_sentences
 
-    sentences = read_sentences([args.text], _tokenizer(args.model))
-    result = load_lm(args.lm).score_text(sentences)
+    options = _options(args.words)
+    sentences = read_sentences([args.text], _tokenizer(args.model), options, "test")
+    result = load_lm(args.lm, options.encoding).score_text(sentences)
     if args.json:
         print(json.dumps(asdict(result) | {"perplexity": result.perplexity}))
     else:
@@ -78,6 +84,13 @@ def run_score(args: Namespace) -> None:
         print(f"{result.sentences:,} sentences, {result.tokens:,} tokens with ends, {result.oov:,} unknown")
     if 2 * result.oov > result.tokens - result.sentences:
         print("most tokens are unknown to the LM; check --model, the letter case and spaces", file=sys.stderr)
+
+
+def _options(settings: list[str]) -> "ReadConfig":
+    from asrkit.config.overrides import parse
+    from asrkit.config.schema import LmTextConfig
+
+    return parse(LmTextConfig, settings).data
 
 
 def _tokenizer(model: str | None) -> "Tokenizer | None":

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from asrkit.config.overrides import parse_value, put, split, unquoted
 from asrkit.config.recipe import CONF, group_values, option, options, read_recipe
-from asrkit.config.schema import Config
+from asrkit.config.schema import Config, ReadConfig
 from asrkit.config.typed import escaped, suggest, typed
 from asrkit.errors import UserError
 
@@ -23,9 +23,9 @@ GROUPS = ("model", "objective", "optim", "augment")
 BUDGETS = ("epochs", "steps", "minutes")
 
 
-def _store(path: Path, name: str, depth: int = 0) -> dict[str, Any]:
+def _store(path: Path, name: str, encoding: str | None, depth: int = 0) -> dict[str, Any]:
     """Hand a recipe, and the recipes that it builds on, to Hydra. Returns the budget that it sets last."""
-    recipe = read_recipe(path)
+    recipe = read_recipe(path, encoding)
     defaults = recipe.get("defaults") or []
     if not isinstance(defaults, list) or depth > 20:
         raise UserError(f"{path}: `defaults` must be a list of recipes and groups, with no cycle")
@@ -38,7 +38,7 @@ def _store(path: Path, name: str, depth: int = 0) -> dict[str, Any]:
         elif entry != "_self_":
             base = option("recipe", str(entry))
             bases.append(f"{name}_{len(bases)}")
-            budget = _store(path.parent / base, bases[-1], depth + 1) or budget
+            budget = _store(path.parent / base, bases[-1], encoding, depth + 1) or budget
     groups |= {group: recipe.pop(group) for group in GROUPS if isinstance(recipe.get(group), str)}
     for group, chosen in groups.items():
         if group not in GROUPS:
@@ -50,12 +50,12 @@ def _store(path: Path, name: str, depth: int = 0) -> dict[str, Any]:
     return {key: train[key] for key in BUDGETS if isinstance(train, dict) and key in train} or budget
 
 
-def _merged(choices: dict[str, str]) -> dict[str, Any]:
+def _merged(choices: dict[str, str], encoding: str | None) -> dict[str, Any]:
     budget = {}
     for group, name in choices.items():
         path = option(group, name)
         if group == "recipe":
-            budget = _store(path, "chosen")
+            budget = _store(path, "chosen", encoding)
     selected = [f"{group}={'chosen' if group == 'recipe' else name}" for group, name in choices.items()]
     outer, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None  # The caller may use Hydra too.
     try:
@@ -83,7 +83,8 @@ def compose(arguments: Sequence[str]) -> Config:
             choices[key] = unquoted(text)
         else:
             settings += parse_value(key, text)
-    values = _merged(choices)
+    reading = typed(ReadConfig, {"encoding": dict(settings).get("data.encoding")})  # for the recipe itself
+    values = _merged(choices, reading.encoding)
     budgets = [f"train.{budget}" for budget in BUDGETS]
     if any(key in budgets and value is not None for key, value in settings):
         settings = [(key, None) for key in budgets] + settings

@@ -34,9 +34,9 @@ def option(group: str, name: str) -> Path:
     return known[name]
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def _read(path: Path, encoding: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The file's values, and the same as they were spelled. A top-level key may be dotted."""
-    text = read_text(path)
+    text = read_text(path, encoding)
     try:
         if not isinstance(spelled := yaml.load(text, yaml.BaseLoader) or {}, dict):
             raise UserError(f"{path}: a recipe is a set of `key: value` lines")
@@ -56,9 +56,9 @@ def group_values(group: str, name: str) -> dict[str, Any]:
     return _read(option(group, name))[0]
 
 
-def read_recipe(path: Path) -> dict[str, Any]:
+def read_recipe(path: Path, encoding: str | None = None) -> dict[str, Any]:
     """Its paths are as spelled, and a relative one names the file beside the recipe, if there is one."""
-    recipe, spelled = _read(path)
+    recipe, spelled = _read(path, encoding)
     if "hydra" in recipe:
         raise UserError(f"{path}: a `hydra` section has no effect; remove it, and name the folder in run_dir")
 

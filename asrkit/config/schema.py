@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from asrkit.charset import check_encoding
 from asrkit.config.checks import TINY, check_choice, check_range, check_weights
 from asrkit.config.model import ModelConfig
 from asrkit.config.training import OptimConfig, TrainConfig
@@ -18,12 +19,14 @@ METHODS = ("ctc", "paraformer", "rescore", "attention")  # quickest first
 class ReadConfig:
     """How users' files are read, by any command."""
 
-    encoding: str | None = None  # of text files; by default UTF-8, UTF-16 or GB18030, as the file is
+    encoding: str | None = None  # of text files that are neither UTF-8 nor marked by a BOM
     allow_commands: bool = False  # whether a Kaldi `wav.scp` may run its pipes
     cache_gb: float = 50.0  # the most that decoded audio may take on disk; 0 switches that cache off
+    trust_durations: bool = False  # whether a stated length is used without decoding the audio first
 
     def __post_init__(self) -> None:
         check_range("data", self, "cache_gb", 0)
+        check_encoding(self.encoding)
 
 
 @dataclass
@@ -35,6 +38,7 @@ class DataConfig(ReadConfig):
     test: list[str] = field(default_factory=list)
     max_seconds: float = 300.0
     max_unusable: float = 0.05  # the share of training utterances that may be skipped
+    keep_empty: bool = False  # whether utterances with no text are trained on, as silence or noise
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,6 +154,23 @@ class ScoringConfig:
     data: ReadConfig = field(default_factory=ReadConfig)
     score: ScoreConfig = field(default_factory=ScoreConfig)
     text: Normalizer = field(default_factory=Normalizer)
+
+
+@dataclass
+class LmTextConfig:
+    """The keys of `lm train` and `lm score`."""
+
+    data: ReadConfig = field(default_factory=ReadConfig)
+
+
+@dataclass
+class CheckConfig(InferenceConfig):
+    """The keys of `data check`."""
+
+    data: DataConfig = field(default_factory=DataConfig)
+    text: Normalizer = field(default_factory=Normalizer)
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
 
 
 @dataclass

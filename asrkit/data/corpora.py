@@ -1,51 +1,128 @@
-"""Recognising a corpus, and choosing its reader."""
+"""Reading a corpus in any format, and finding its splits."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from asrkit.data.an4 import read_an4
-from asrkit.data.commonvoice import read_commonvoice
-from asrkit.data.manifest import Utterance, read_manifest
+from asrkit.data.formats import aishell, detect, roots
+from asrkit.data.formats.reading import Reading
+from asrkit.data.manifest import DUPLICATE, NO_TRANSCRIPT, Utterance
 from asrkit.errors import UserError
 
-READERS = {".tsv": read_commonvoice, ".transcription": read_an4, ".fileids": read_an4}
-LAYOUTS = ("{}.jsonl", "{}.tsv", "etc/an4_{}.transcription")
+if TYPE_CHECKING:
+    from asrkit.config.schema import ReadConfig
+
+VERSION = 1  # Raise it when the same files come to be read differently, so that cached indexes are rebuilt.
+
+Given = str | os.PathLike[str]
+
+
+def _reading(options: "ReadConfig | None", sources: set[str] | None = None) -> Reading:
+    reading = Reading(options.encoding, options.allow_commands) if options else Reading()
+    if sources is not None:
+        reading.sources = sources
+    return reading
+
+
+def _located(given: Given, reading: Reading) -> tuple[Path, dict[str, list[Path]]]:
+    path = Path(os.path.expanduser(given))
+    if not (os.path.exists(path) or aishell.is_split(path)):
+        raise UserError(f"{path}: No such file or directory; check the path")
+    path = roots.opened(path, reading)
+    return path, roots.splits(path, reading)
+
+
+def _sets(given: Given, split: str, reading: Reading) -> list[Path]:
+    path, splits = _located(given, reading)
+    if splits and split not in splits:
+        raise UserError(f"{given}: no {split} split; name a set, such as {next(iter(splits.values()))[0]}")
+    return roots.chosen(splits[split], split) if splits else [path]
+
+
+def find_sets(given: Given, split: str, options: "ReadConfig | None" = None) -> list[Path]:
+    """The set that was given or, for a folder with splits, the sets that make up that split."""
+    return _sets(given, split, _reading(options))
+
+
+def root_sets(root: Given, split: str, options: "ReadConfig | None" = None) -> list[Path]:
+    """The sets of one split of `data.root`, if it has any. A root that is one set is for training."""
+    path, splits = _located(root, _reading(options))
+    return roots.chosen((splits or {"train": [path]}).get(split, []), split)
+
+
+def is_corpus(given: Given, options: "ReadConfig | None" = None) -> bool:
+    """Whether this is a folder or a list of audio, rather than mere transcripts or sentences."""
+    path = Path(os.path.expanduser(given))
+    if os.path.isfile(path):
+        return bool(detect.file_reader(path, _reading(options)))
+    return os.path.isdir(path) or aishell.is_split(path)
+
+
+def scan_corpus(
+    path: Given, options: "ReadConfig | None" = None, sources: set[str] | None = None, split: str = "test"
+) -> Iterator[Utterance]:
+    """Every utterance of a set, or of a folder's `split`, those with a `problem` or a repeated id included.
+
+    `sources` gathers the files and folders that the result depends on. Some are absent, and some are
+    relative, since the result would differ if they appeared or in another working folder.
+    """
+    reading = _reading(options, sources)
+    sets = (detect.read_set(one, reading) for one in _sets(path, split, reading))
+    return _identified(chain.from_iterable(sets), path)
+
+
+def _identified(utterances: Iterable[Utterance], path: Given) -> Iterator[Utterance]:
+    """Name the utterances of formats that have no ids. Other audio of the same name adds its folders."""
+    sounds: dict[int, int] = {}  # by the hashes of ids
+    utterance = None
+    for utterance in utterances:
+        if not utterance.id:
+            sound, depth = hash(utterance.file), 1
+            while sounds.setdefault(hash(name := _derived_id(utterance, depth)), sound) != sound:
+                if (depth := depth + 1) > utterance.file.count("/"):
+                    break
+            utterance.id = name
+        yield utterance
+    if utterance is None:
+        raise UserError(f"{path}: no utterances; give a corpus that has some")
+
+
+def _derived_id(utterance: Utterance, depth: int) -> str:
+    """The last `depth` parts of the file's path without its suffix, then any start in ms and any channel."""
+    file = utterance.file or utterance.origin
+    if (dot := file.rfind(".")) > (slash := file.rfind("/")) and utterance.file:
+        file = file[:dot]
+    name = file[slash + 1 :] if depth == 1 else "/".join(file.split("/")[-depth:])
+    if utterance.start:
+        name = f"{name}-{round(utterance.start * 1000):08}"
+    return name if utterance.channel is None else f"{name}-c{utterance.channel}"
+
+
+def read_corpus(path: Given, options: "ReadConfig | None" = None, split: str = "test") -> Iterator[Utterance]:
+    """The transcribed utterances of a set, or of a folder's `split`. No audio is touched."""
+    seen: set[str] = set()
+    untranscribed = []
+    for utterance in scan_corpus(path, options, split=split):
+        if utterance.problem == DUPLICATE or utterance.id in seen:
+            raise UserError(f"{utterance.origin}: the id {utterance.id} is used twice; make each id unique")
+        seen.add(utterance.id)
+        if utterance.problem == NO_TRANSCRIPT:
+            untranscribed.append(utterance.id)
+        else:
+            yield utterance
+    if untranscribed:
+        names = ", ".join(untranscribed[:5]) + ", ..." * (len(untranscribed) > 5)
+        logging.getLogger(__name__).warning(
+            "%s: %d utterance(s) have no transcript and are left out: %s", path, len(untranscribed), names
+        )
+
+
+def split_file(given: Given, split: str) -> Path:
+    return find_sets(given, split)[0]
 
 
 def corpus_splits(root: Path) -> dict[str, Path]:
-    """The files of those of the splits train, dev and test that a corpus folder has."""
-    root = Path(os.path.expanduser(root))
-    if not os.path.isdir(root):
-        raise UserError(f"{root}: not a folder; give the corpus's folder")
-    for layout in LAYOUTS:
-        files = {split: root / layout.format(split) for split in ("train", "dev", "test")}
-        if found := {split: file for split, file in files.items() if os.path.isfile(file)}:
-            return found
-    expected = ", ".join(layout.format("train") for layout in LAYOUTS)
-    raise UserError(f"{root}: not a known corpus (it has none of {expected}); give a manifest file")
-
-
-def split_file(given: str | os.PathLike[str], split: str) -> Path:
-    """The file itself or, for a corpus folder, the file of that split."""
-    path = Path(os.path.expanduser(given))
-    if not os.path.exists(path):
-        raise UserError(f"{path}: No such file or directory; check the path")
-    if not os.path.isdir(path):
-        return path
-    if split not in (splits := corpus_splits(path)):
-        raise UserError(f"{path}: no {split} split; name a file, such as {next(iter(splits.values()))}")
-    return splits[split]
-
-
-def read_corpus(path: Path) -> Iterator[Utterance]:
-    """The utterances of a manifest, of a split's file, or of a corpus folder's test split."""
-    path = split_file(path, "test")
-    seen: set[str] = set()
-    for utterance in READERS.get(path.suffix.lower(), read_manifest)(path):
-        if utterance.id in seen:
-            raise UserError(f"{utterance.origin}: the id {utterance.id} is used twice; make each id unique")
-        seen.add(utterance.id)
-        yield utterance
-    if not seen:
-        raise UserError(f"{path}: no utterances; give a corpus that has some")
+    return {split: sets[0] for split in roots.NAMES if (sets := root_sets(root, split))}

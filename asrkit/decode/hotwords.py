@@ -30,10 +30,12 @@ class Hotword(NamedTuple):
     tokens: int
 
 
-def read_hotwords(path: Path, tokenizer: Tokenizer, alphabet: Alphabet) -> list[Hotword]:
+def read_hotwords(
+    path: Path, tokenizer: Tokenizer, alphabet: Alphabet, encoding: str | None = None
+) -> list[Hotword]:
     """The phrases that the model can write. Each of the others is named in a warning."""
     hotwords, skipped, total = [], [], 0
-    for number, line in read_lines(path):
+    for number, line in read_lines(path, encoding):
         total += len(line)
         if len(line) > MAX_PHRASE or total > MAX_TOTAL:
             raise UserError(

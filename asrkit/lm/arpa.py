@@ -1,16 +1,18 @@
 """Reading ARPA files. Python finds the header and the sections; a numba kernel reads the n-gram lines."""
 
-import gzip
+import codecs
 import mmap
 import re
-import zlib
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numba import njit
 
+from asrkit import charset
 from asrkit.errors import UserError
+from asrkit.files import Unzipped, opened
 from asrkit.lm.hashing import empty_slots, find_slot
 
 MAX_NGRAMS = 300_000_000  # keeps the table's offsets within 32 bits
@@ -24,7 +26,6 @@ _FOREIGN = {
     b"\xd6\xfd\xb2\x7e": f"an OpenFst graph, not ARPA text; {_REBUILD}",
     b"Trie Language Model": f"a Sphinx binary, not ARPA text; {_REBUILD}",
     (b"BZh", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd"): "compressed, but not with gzip; unpack it",
-    (b"\xff\xfe", b"\xfe\xff"): "not UTF-8 text; save it as UTF-8",
 }
 # Prose may come first and mention \data\, so the real one stands alone on its line, with counts after it.
 _HEADER = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*\\data\\((?:\s+ngram\s+\d{1,9}\s*=\s*\d{1,18})+)\s*")
@@ -39,7 +40,7 @@ _PROBLEMS = {
     _SURPLUS: "more {order}-grams than the header's {count:,}",
 }
 
-Buffer = bytes | mmap.mmap
+Buffer = bytes | bytearray | mmap.mmap
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Ngrams:
     backoff: np.ndarray  # float32
 
 
-def read_arpa(path: Path) -> tuple[list[str], list[Ngrams]]:
+def read_arpa(path: Path, encoding: str | None = None) -> tuple[list[str], list[Ngrams]]:
     """The vocabulary, in the order of the 1-grams, and the n-grams of each order."""
     data = _contents(path)
     counts, at = _header(path, data)
@@ -76,10 +77,10 @@ def read_arpa(path: Path) -> tuple[list[str], list[Ngrams]]:
         levels.append(level)
     if data[at : at + 5].lower() != b"\\end\\":
         raise _error(path, data, at, "expected \\end\\ after the sections that the header lists")
-    try:
-        return [data[first:last].decode() for first, last in spans.tolist()], levels
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    # No multi-byte character holds a space or a line end, so only the words need decoding.
+    spelled = b"\n".join(data[first:last] for first, last in spans.tolist())
+    words = "".join(charset.decode([b"\n" + spelled], f"{path} (its 1-grams)", encoding))
+    return words.split("\n")[1:] if spelled else [], levels
 
 
 def is_arpa(path: Path) -> bool:
@@ -91,16 +92,18 @@ def is_arpa(path: Path) -> bool:
 
 
 def _contents(path: Path) -> Buffer:
-    try:
-        with open(path, "rb") as file:
-            magic = file.peek(2)[:2]
-            if magic == b"\x1f\x8b":
-                return gzip.GzipFile(fileobj=file).read()
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if magic else b""
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise UserError(f"{path}: the gzip file is cut short or damaged; copy or download it again") from None
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; check the path") from None
+    with opened(path) as file:
+        stream = Unzipped(file, path)
+        head, blocks = stream.read(MAX_PREAMBLE), iter(stream.read, b"")
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            blocks = map(str.encode, charset.decode(chain([head], blocks), path))
+            head = next(blocks)
+        elif head and not stream.zipped:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = bytearray(head)
+        for block in blocks if _HEADER.search(head) else ():
+            data += block
+        return data
 
 
 def _header(path: Path, data: Buffer) -> tuple[list[int], int]:

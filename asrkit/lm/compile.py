@@ -13,9 +13,9 @@ from asrkit.lm.table import DERIVE, Table, build_table
 LN10 = math.log(10)
 
 
-def compile_arpa(path: Path) -> tuple[Table, list[str], int, int]:
+def compile_arpa(path: Path, encoding: str | None = None) -> tuple[Table, list[str], int, int]:
     """The table, the vocabulary, the order and the unknown word's id."""
-    words, levels = read_arpa(path)
+    words, levels = read_arpa(path, encoding)
     begin, end = _find(words, "<s>"), _find(words, "</s>")
     if begin is None or end is None:
         raise UserError(f"{path}: the 1-grams lack <s> or </s>; build the model with sentence boundaries")

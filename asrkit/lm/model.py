@@ -88,10 +88,10 @@ def _walk(table: Table, ids: np.ndarray) -> np.ndarray:
     return scores
 
 
-def load_lm(path: str | os.PathLike[str]) -> LanguageModel:
+def load_lm(path: str | os.PathLike[str], encoding: str | None = None) -> LanguageModel:
     """Open an ARPA file, plain or gzipped. Its table is built once, then mapped and shared by processes."""
     source = Path(path).expanduser()
-    stamp = _stamp(source)
+    stamp = _stamp(source, encoding)
     try:
         # One entry for each path, so a model that is rebuilt replaces its old table.
         cached = cache_dir("lm") / f"{hashlib.sha256(bytes(source.resolve())).hexdigest()[:32]}.table"
@@ -100,14 +100,14 @@ def load_lm(path: str | os.PathLike[str]) -> LanguageModel:
         with FileLock(cached.with_suffix(".lock")):
             if model := _open(cached, stamp):  # Another process built it while this one waited.
                 return model
-            model = _build(source)
+            model = _build(source, encoding)
             _save(model, cached, stamp)
             return _open(cached, stamp) or model
     except OSError:  # A full or read-only cache costs only time.
-        return _build(source)
+        return _build(source, encoding)
 
 
-def _stamp(path: Path) -> bytes:
+def _stamp(path: Path, encoding: str | None) -> bytes:
     """What tells one version of a file from the next, even within one tick of the file system's clock."""
     if path.is_dir():
         raise UserError(f"{path}: a folder; give an ARPA file, or make one with `asrkit lm train`")
@@ -119,12 +119,12 @@ def _stamp(path: Path) -> bytes:
             head = file.read(1 << 16)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from None
-    facts = (_FORMAT, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    facts = (_FORMAT, encoding, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
     return hashlib.sha256(repr(facts).encode() + head).digest()[:16]
 
 
-def _build(path: Path) -> LanguageModel:
-    table, words, order, unknown = compile_arpa(path)
+def _build(path: Path, encoding: str | None) -> LanguageModel:
+    table, words, order, unknown = compile_arpa(path, encoding)
     return LanguageModel(table, order, unknown, np.frombuffer("\n".join(words).encode(), np.uint8))
 
 

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from asrkit.data.corpora import READERS, read_corpus
-from asrkit.data.manifest import read_records
+from asrkit.config.schema import ReadConfig
+from asrkit.data.corpora import is_corpus, scan_corpus
+from asrkit.data.formats.detect import is_json
+from asrkit.data.manifest import parse_records
 from asrkit.errors import UserError
 from asrkit.files import read_lines
 from asrkit.text import Tokenizer
@@ -19,12 +21,18 @@ _SAMPLE = 1000  # lines that decide whether a file has ids
 
 
 def read_sentences(
-    paths: Iterable[str | os.PathLike[str]], tokenizer: Tokenizer | None = None
+    paths: Iterable[str | os.PathLike[str]],
+    tokenizer: Tokenizer | None = None,
+    options: ReadConfig | None = None,
+    split: str = "train",
 ) -> Iterator[list[str]]:
-    """The non-empty sentences of the files, in a tokenizer's tokens or else in words as they are written."""
+    """The non-empty sentences of the files, in a tokenizer's tokens or else in words as they are written.
+
+    Of a corpus folder with splits, `split` is read.
+    """
     for given in paths:
         path, empty = Path(given).expanduser(), True
-        for number, text in _texts(path):
+        for number, text in _texts(path, options or ReadConfig(), split):
             if tokenizer is None:
                 sentence = _words(text, path, number)
             else:
@@ -52,30 +60,30 @@ def _words(text: str, path: Path, number: int) -> list[str]:
     return words
 
 
-def _texts(path: Path) -> Iterator[tuple[int, str]]:
-    suffix = path.suffix.lower()
-    if path.is_dir():
-        raise UserError(f"{path}: a folder; name the text files or the corpus split in it")
-    if suffix in (".csv", ".gz"):
-        raise UserError(f"{path}: {suffix} is not read as text; give a plain file with one sentence a line")
-    if suffix in (".jsonl", ".json"):
-        return _manifest_texts(path)
-    if suffix in READERS:
-        return enumerate((utterance.text for utterance in read_corpus(path)), 1)
-    lines = read_lines(path)
+def _texts(path: Path, options: ReadConfig, split: str) -> Iterator[tuple[int, str]]:
+    if is_corpus(path, options):
+        return enumerate((_one_line(one.text) for one in scan_corpus(path, options, split=split)), 1)
+    lines = read_lines(path, options.encoding)
     sample = list(islice(lines, _SAMPLE))
+    if path.suffix.lower() in (".jsonl", ".json") or is_json(sample):
+        return _manifest_texts(path, chain(sample, lines))
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise UserError(f"{path}: a table with no audio and text columns; give one sentence a line, as .txt")
     if not _has_ids(path, [line.split() for _, line in sample]):
         return chain(sample, lines)
     return ((number, _FIRST_FIELD.sub("", line, 1)) for number, line in chain(sample, lines))
 
 
-def _manifest_texts(path: Path) -> Iterator[tuple[int, str]]:
-    for number, record in read_records(path):
-        text = record.get("text")
-        if not isinstance(text, str):
+def _manifest_texts(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    for number, record in parse_records(path, lines):
+        if not isinstance(text := record.get("text"), str):
             raise UserError(f'{path}:{number}: no "text" string; give each line one')
-        # JSON can spell line ends and half surrogates, which an ARPA file cannot hold.
-        yield number, re.sub("[\r\n\ud800-\udfff]", " ", text)
+        yield number, _one_line(text)
+
+
+def _one_line(text: str) -> str:
+    """JSON can spell line ends, which an ARPA file cannot hold."""
+    return text.replace("\r", " ").replace("\n", " ")
 
 
 def _has_ids(path: Path, rows: list[list[str]]) -> bool:

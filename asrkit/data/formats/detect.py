@@ -1,0 +1,111 @@
+"""Recognising a set of utterances by its content, and choosing its reader."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from asrkit.data.formats import aishell, an4, archives, jsonl, kaldi, librispeech, pairs, table
+from asrkit.data.formats.reading import Reading
+from asrkit.data.manifest import EXAMPLE, Utterance
+from asrkit.errors import UserError
+
+Reader = Callable[[], Iterator[Utterance]]
+
+HEAD = 50  # lines that decide a file's format
+# The files that make their folder one set, the most telling first. Case does not matter.
+_LISTS = (
+    r"wav\.scp",
+    r"data\.list",
+    r"metadata\.(csv|tsv|jsonl)",
+    r"cuts\.jsonl(\.gz)?",
+    r"supervisions\.jsonl(\.gz)?",
+    r"manifest\.jsonl?(\.gz)?",
+)
+_MAYBE_LIST = re.compile(r"(?i)(?!.*recordings).*\.(csv|tsv|jsonl?|jsonl\.gz|list|scp)")
+
+
+def file_reader(path: Path, reading: Reading) -> Reader | None:
+    """The reader for a file that lists audio; None for any other, such as one of `id text` lines."""
+    if path.name.endswith(kaldi.SCP):
+        return partial(kaldi.read, path, reading)
+    if path.suffix.lower() in an4.SUFFIXES:
+        return partial(an4.read, path, reading)
+    if archives.form(path):
+        return partial(pairs.read_shards, [path], reading)
+    head = [(number, line.strip(" ")) for number, line in islice(reading.lines(path), HEAD)]
+    if is_json(head):
+        number, first = next(reading.records(path))
+        known = jsonl.dialect(first, f"{path}:{number}") or jsonl.lhotse.kind(first)
+        return partial(jsonl.read, path, reading) if known else None
+    if head and all(line.strip().lower().endswith(pairs.SHARDS) for _, line in head):
+        return partial(pairs.read_list, path, reading)
+    header = table.find_header(path, head)
+    return partial(table.read, path, header, reading) if header else None
+
+
+def is_json(head: list[tuple[int, str]]) -> bool:
+    """Whether a file with these first lines is JSON. A sentence may start with a brace, as in `{noise}`."""
+    return any(re.match(r'\s*\[?\s*\{\s*("|$)', line) for _, line in head[:3])
+
+
+def list_in(folder: Path, reading: Reading, any_name: bool = False) -> Path | None:
+    """The file that lists a folder's audio: one with a usual name or, if asked, the only one there is."""
+    names = [entry.name for entry in reading.listing(folder) if _MAYBE_LIST.fullmatch(entry.name)]
+    for pattern in _LISTS:
+        for name in names:
+            if re.fullmatch(pattern, name, re.I):
+                return folder / name
+    found = [name for name in names if any_name and _lists_audio(folder / name, reading)]
+    if len(found) > 1:
+        raise UserError(f"{folder}: several lists of audio ({', '.join(found[:5])}); name the one to read")
+    return folder / found[0] if found else None
+
+
+def _lists_audio(path: Path, reading: Reading) -> bool:
+    try:
+        return reading.has(path) and bool(file_reader(path, reading))
+    except UserError:
+        if path.suffix.lower() == ".json":  # Folders hold all kinds of JSON.
+            return False
+        raise
+
+
+def read_set(path: Path, reading: Reading) -> Iterator[Utterance]:
+    """The utterances of a file, or of a folder that is one set."""
+    if aishell.is_split(path):
+        return aishell.read(path, reading)
+    if not os.path.isdir(path):
+        return _read_file(path, reading)
+    if listed := list_in(path, reading, any_name=True):
+        return _read_file(listed, reading)
+    if any(name.endswith(librispeech.TRANSCRIPT) for _, names in reading.walk(path) for name in names):
+        return librispeech.read(path, reading)
+    names = [entry.name.lower() for entry in reading.listing(path)]
+    if not any(name.endswith(".txt") for name in names):
+        shards = [
+            Path(entry.path) for entry in reading.listing(path) if entry.name.lower().endswith(pairs.SHARDS)
+        ]
+        if shards:
+            return pairs.read_shards(shards, reading)
+    return pairs.read_folder(path, reading)
+
+
+def _read_file(path: Path, reading: Reading) -> Iterator[Utterance]:
+    if not os.path.isfile(path):  # A pipe can be read only once.
+        return jsonl.read(path, reading)
+    if reader := file_reader(path, reading):
+        return reader()
+    if (text := re.fullmatch(r"(.*)(text|text\.txt|segments)", path.name)) and reading.has(
+        scp := path.with_name(text[1] + kaldi.SCP)
+    ):
+        return kaldi.read(scp, reading)
+    head = list(islice(reading.lines(path), HEAD))
+    if not head or is_json(head) or ".json" in path.name.lower():
+        return jsonl.read(path, reading)  # It names the line that is wrong.
+    raise UserError(
+        f"{path}: not a known corpus; give a table a header such as file_name,text, put a wav.scp beside "
+        f"Kaldi's text, or write lines like {EXAMPLE}"
+    )

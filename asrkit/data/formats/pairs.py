@@ -1,0 +1,116 @@
+"""Audio beside a `.txt` file of the same name: in folders, or in WeNet's tar shards."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from asrkit import charset
+from asrkit.data.formats import archives
+from asrkit.data.formats.reading import AUDIO, NO_AUDIO, Locator, Reading, audio_by_stem, split
+from asrkit.data.manifest import DUPLICATE, NO_TRANSCRIPT, Utterance
+from asrkit.errors import UserError
+from asrkit.files import MAX_LINE, opened
+
+SHARDS = (".tar", ".tar.gz", ".tgz")
+MAX_TEXTS = 200_000_000  # bytes of transcripts in one shard
+_NOTES = re.compile(r"(?i)readme|licen[cs]e|copying|notes?$|说明")
+
+Pair = tuple[Utterance, bytes | None]  # with its transcript's bytes, if it has one
+
+
+def read_folder(root: Path, reading: Reading) -> Iterator[Utterance]:
+    pairs: list[Pair] = []
+    for folder, names in reading.walk(root):
+        texts = {stem: f"{folder}/{name}" for name in names for stem, end in [split(name)] if end == ".txt"}
+        for stem, file in audio_by_stem(folder, names).items():
+            text = texts.pop(stem, None) or texts.pop(file.rpartition("/")[2], None)
+            pairs.append(
+                (Utterance("", file, "", origin=text or file), _content(text, reading) if text else None)
+            )
+        for (
+            stem,
+            text,
+        ) in texts.items():  # One line is a transcript whose audio is lost; more is something else.
+            if (
+                not _NOTES.match(stem)
+                and len((data := _content(text, reading, False)).strip().splitlines()) == 1
+            ):
+                pairs.append((Utterance("", text, "", origin=text, problem=NO_AUDIO), data))
+    return _transcribed(pairs, root, reading)
+
+
+def _content(path: str, reading: Reading, whole: bool = True) -> bytes:
+    if not reading.has(path):
+        raise UserError(f"{path}: not a plain file, or a broken link; replace it")
+    with opened(path) as file:
+        data = file.read(MAX_LINE + 1)
+    if whole and len(data) > MAX_LINE:
+        raise UserError(f"{path}: a transcript may hold {MAX_LINE:,} bytes; split it and its audio")
+    return data
+
+
+def read_list(path: Path, reading: Reading) -> Iterator[Utterance]:
+    """WeNet's `data.list` with a shard on each line."""
+    locate = Locator.around(reading, path)
+    for number, line in reading.lines(path):
+        if "://" in line:
+            raise UserError(
+                f"{path}:{number}: a URL, and none is fetched; download the shard and give its path"
+            )
+        yield from read_shards([Path(locate(line.strip()))], reading)
+
+
+def read_shards(paths: Iterable[Path], reading: Reading) -> Iterator[Utterance]:
+    for path in paths:
+        reading.sources.add(str(path))
+        if archives.form(path) == "tar.gz":
+            yield from read_folder(archives.unpacked(path), reading)
+        else:
+            yield from _transcribed(_members(path), path, reading)
+
+
+def _members(path: Path) -> list[Pair]:
+    audio: list[Utterance] = []
+    texts: dict[str, bytes] = {}
+    twice, total, tar = [], 0, str(path.absolute())
+    with opened(path) as file:
+        for member, content in archives.members(file, path):
+            (key, suffix), origin = split(member.name), f"{path}:{member.name}"
+            if member.name.rpartition("/")[2].startswith("."):
+                continue
+            if suffix in AUDIO:
+                audio.append(Utterance(key, tar, "", origin=origin, member=(member.offset_data, member.size)))
+            elif suffix == ".txt":
+                if member.size > MAX_LINE or (total := total + member.size) > MAX_TEXTS:
+                    raise UserError(
+                        f"{origin}: a transcript may hold {MAX_LINE:,} bytes, a shard's {MAX_TEXTS:,}"
+                    )
+                if texts.setdefault(key, data := content.read(member.size)) != data:
+                    twice.append(Utterance(key, "", "", origin=origin, problem=DUPLICATE))
+    lost = sorted(key for key in texts.keys() - {one.id for one in audio} if not _NOTES.match(Path(key).name))
+    audio += [Utterance(key, "", "", origin=f"{path}:{key}.txt", problem=NO_AUDIO) for key in lost]
+    return [(utterance, texts.get(utterance.id)) for utterance in audio + twice]
+
+
+def _transcribed(pairs: list[Pair], place: Path, reading: Reading) -> Iterator[Utterance]:
+    if not any(data is not None and not utterance.problem for utterance, data in pairs):
+        raise UserError(
+            f"{place}: not a known corpus; no manifest, wav.scp, metadata.csv or audio beside .txt files"
+        )
+    # One sentence is too little to tell an encoding by, so those that are not UTF-8 are judged together.
+    legacy = list(islice((data for _, data in pairs if data and _is_legacy(data)), 1000))
+    encoding = reading.encoding or (
+        charset.choose(b"\n".join(legacy), f"{place} (its .txt files)") if legacy else None
+    )
+    for utterance, data in pairs:
+        if data is None:
+            utterance.problem = utterance.problem or NO_TRANSCRIPT
+        else:
+            text = "".join(charset.decode([data], utterance.origin, encoding)).replace("\ufeff", "")
+            utterance.text = " ".join(filter(None, map(str.strip, re.split("[\r\n]", text))))
+        yield utterance
+
+
+def _is_legacy(data: bytes) -> bool:
+    return not data.startswith(tuple(charset.BOMS)) and data.decode(errors="ignore").encode() != data

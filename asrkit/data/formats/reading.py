@@ -1,0 +1,154 @@
+"""What readers share: the settings, a record of what was read, and finding the audio that a line names."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asrkit.data.manifest import MAX_CHANNELS, MAX_SECONDS, Utterance, read_records
+from asrkit.errors import UserError
+from asrkit.files import read_lines
+
+AUDIO = (".wav", ".flac", ".sph", ".aiff", ".aif", ".opus", ".ogg", ".oga", ".mp3")  # the most exact first
+AUDIO += (".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
+URL = "the audio is a URL, and none is fetched; download it and give its path"
+NO_AUDIO = "the transcript has no audio; add it or remove the transcript"
+PROBES = 100  # relative paths that are looked for before their folder is taken to be the default
+
+
+@dataclass
+class Reading:
+    """One pass over a corpus. `sources` gathers each path that, by changing or appearing, would alter it."""
+
+    encoding: str | None = None
+    allow_commands: bool = False
+    sources: set[str] = field(default_factory=set)
+
+    def has(self, path: str | Path) -> bool:
+        self.sources.add(str(path))
+        return os.path.isfile(path)
+
+    def lines(self, path: Path) -> Iterator[tuple[int, str]]:
+        self.sources.add(str(path))
+        return read_lines(path, self.encoding)
+
+    def records(self, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+        self.sources.add(str(path))
+        return read_records(path, self.encoding)
+
+    def keyed(self, path: Path) -> Iterator[tuple[str, str, str]]:
+        """The origin, the first field and the rest of each line."""
+        for number, line in self.lines(path):
+            key, *rest = line.split(None, 1)
+            yield f"{path}:{number}", key, rest[0].rstrip(" \t") if rest else ""
+
+    def listing(self, folder: Path) -> list[os.DirEntry[str]]:
+        """A folder's entries by name, without hidden ones, such as the `._a.wav` that macOS leaves."""
+        self.sources.add(str(folder))
+        try:
+            with os.scandir(folder) as entries:
+                shown = [one for one in entries if not one.name.startswith((".", "__MACOSX"))]
+        except OSError as error:
+            raise UserError(f"{folder}: {error.strerror}; check the path") from None
+        return sorted(shown, key=lambda entry: entry.name)
+
+    def walk(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
+        """Each folder below `root` with its files' names, once, even through links."""
+        pending, seen = [root.absolute()], set()
+        while pending:
+            folder = pending.pop()
+            if (real := os.path.realpath(folder)) not in seen:
+                seen.add(real)
+                entries = self.listing(folder)
+                yield folder, [one.name for one in entries if not one.is_dir()]
+                pending += [folder / one.name for one in reversed(entries) if one.is_dir()]
+
+    def run(self, utterance: Utterance, command: str, folder: str) -> None:
+        """Take an utterance's audio from a shell command, if the user allows that."""
+        if self.allow_commands:
+            utterance.file, utterance.command = folder, command
+        else:
+            utterance.problem = (
+                "the audio comes from a command; if you trust it, set data.allow_commands=true"
+            )
+
+
+def audio_by_stem(folder: Path, names: list[str]) -> dict[str, str]:
+    """The audio files among `names`. Of one recording in two formats, the more exact is taken."""
+    found = [(AUDIO.index(end), stem, name) for name in names for stem, end in [split(name)] if end in AUDIO]
+    return dict(sorted({stem: f"{folder}/{name}" for _, stem, name in sorted(found, reverse=True)}.items()))
+
+
+def split(name: str) -> tuple[str, str]:
+    """A name before its last dot, and its suffix in lower case."""
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, f".{suffix.lower()}") if dot else (name, "")
+
+
+class Locator:
+    """Makes the paths in one list absolute. The first relative one that exists tells where all start."""
+
+    def __init__(self, reading: Reading, folders: list[Path], working: bool = False):
+        self.reading, self.working = reading, working
+        self.folders = [os.path.join(folder, "") for folder in folders]
+        self.base = os.path.join(os.getcwd(), "") if working else self.folders[0]
+        self.probes = PROBES if working or len(folders) > 1 else 0
+
+    @classmethod
+    def beside(cls, reading: Reading, path: Path) -> "Locator":
+        return cls(reading, [path.absolute().parent])
+
+    @classmethod
+    def around(cls, reading: Reading, path: Path) -> "Locator":
+        """Other toolkits start at the working folder, which was usually a few levels above the list."""
+        return cls(reading, list(Path(os.path.abspath(path)).parents)[:4], working=True)
+
+    def __call__(self, name: str) -> str:
+        if name[0] == "/":
+            return name
+        if name[0] == "~" or ":" in name:
+            name = os.path.expanduser(name)
+            if os.path.isabs(name):
+                return name
+        if "\\" in name and not os.path.exists(self.base + name):
+            name = name.replace("\\", "/")
+        if self.probes:
+            self._probe(name)
+        return self.base + name.removeprefix("./")
+
+    def _probe(self, name: str) -> None:
+        self.probes -= 1
+        near = next((folder for folder in self.folders if self.reading.has(folder + name)), None)
+        here = self.working and self.reading.has(name)
+        if near and here and not os.path.samefile(near + name, name):
+            raise UserError(
+                f"{name} is both in the working folder and in {near}; run from another, or list full paths"
+            )
+        if near or here:
+            self.base, self.probes = near or self.base, 0
+
+
+def seconds(value: Any, name: str, origin: str) -> float:
+    """A time, from a number or its spelling. A decimal comma is read unless it could mark thousands."""
+    number = value
+    if type(value) is str:
+        try:
+            number = float(value if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value) else value.replace(",", "."))
+        except ValueError:
+            number = None
+    if type(number) not in (float, int) or not 0 <= number <= MAX_SECONDS:
+        raise wrong(value, name, f"a number of seconds from 0 to {MAX_SECONDS}", origin)
+    return number
+
+
+def channel(value: Any, origin: str) -> int:
+    number = int(value) if type(value) is str and re.fullmatch("[0-9]{1,2}", value) else value
+    if type(number) is not int or not 0 <= number < MAX_CHANNELS:
+        raise wrong(value, "channel", f"a whole number from 0 to {MAX_CHANNELS - 1}", origin)
+    return number
+
+
+def wrong(value: Any, name: str, wanted: str, origin: str) -> UserError:
+    return UserError(f'{origin}: "{name}" must be {wanted}, not {value!r:.40}')

@@ -1,0 +1,104 @@
+"""Audio listed in a CSV or TSV file, by column name. Common Voice has one such table for each split."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrkit.data.formats.reading import AUDIO, Locator, Reading
+from asrkit.data.formats.records import Keys, Record, folded, usual_keys, utterances
+from asrkit.data.manifest import Utterance
+from asrkit.errors import UserError
+
+COMMON_VOICE = Keys(None, "path", "sentence", start=None, end=None, channel=None, speaker="client_id")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_NAMES_AUDIO = re.compile(rf"(?i)\n.*\.({'|'.join(suffix[1:] for suffix in AUDIO)})\b")
+
+Lines = Iterable[tuple[int, str]]
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    separator: str
+    names: list[str]
+    keys: Keys
+
+
+def find_header(path: Path, head: Lines) -> Header | None:
+    """The first line that names an audio column and a text column. What lies above it is a title."""
+    for number, line in head:
+        for separator in "\t,;|":
+            names = [folded(cell.strip().strip('"')) for cell in line.split(separator)]
+            voice = separator == "\t" and {"path", "sentence"} <= {*names}
+            voice = voice and ("client_id" in names or (path.parent / "clips").is_dir())
+            if keys := COMMON_VOICE if voice else usual_keys(names, f"{path}:{number}"):
+                if twice := [name for name in set(names) if name and names.count(name) > 1]:
+                    raise UserError(f"{path}:{number}: two columns are named {min(twice)}; remove one")
+                return Header(number, separator, names, keys)
+    return None
+
+
+def read(path: Path, header: Header, reading: Reading) -> Iterator[Utterance]:
+    lines = ((number, line) for number, line in reading.lines(path) if number >= header.line)
+    cells = _tabbed(path, lines, header) if header.separator == "\t" else _quoted(path, lines, header)
+    folder = path.absolute().parent
+    folders = [folder, *(folder / name for name in ("clips", "wavs", "wav", "audio", path.stem))]
+    locate = Locator(reading, [folder / "clips", folder] if header.keys is COMMON_VOICE else folders)
+    return utterances(_rows(path, cells, header), header.keys, path, locate, reading)
+
+
+def _tabbed(path: Path, lines: Lines, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """A quote is text, since a sentence may start with a lone one, unless the whole cell is quoted."""
+    literal = None
+    for number, line in lines:
+        if literal is None:  # Common Voice never quotes, but a copy with a quoted header does.
+            literal = header.keys is COMMON_VOICE and '"' not in line
+        cells = [cell.strip() for cell in line.split("\t")]
+        if len(cells) < len(header.names) and cells[-1].startswith('"') and cells[-1].count('"') % 2:
+            raise UserError(f"{path}:{number}: a quoted cell runs on to the next line; remove the line break")
+        if '"' in line and not literal:
+            cells = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
+        yield number, cells
+
+
+def _quoted(path: Path, lines: Lines, header: Header) -> Iterator[tuple[int, list[str]]]:
+    numbers: list[int] = []  # of the lines of the row that is being read
+
+    def feed() -> Iterator[str]:
+        for number, line in lines:
+            numbers.append(number)
+            yield line.rstrip(" ") + "\n"
+
+    try:
+        for cells in csv.reader(feed(), delimiter=header.separator, skipinitialspace=True, strict=True):
+            if len(numbers) > 1 and any(map(_NAMES_AUDIO.search, cells)):
+                raise csv.Error("a quote runs on over the next rows")
+            yield numbers[0], [cell.replace("\n", " ").strip() for cell in cells]
+            numbers.clear()
+    except csv.Error as error:
+        raise UserError(
+            f'{path}:{numbers[0]}: not CSV ({error}); quote the cell, and double any " in it'
+        ) from None
+
+
+def _rows(path: Path, rows: Iterable[tuple[int, list[str]]], header: Header) -> Iterator[tuple[int, Record]]:
+    names, keys = header.names, header.keys
+    required = [name for name in (keys.id, keys.audio, keys.text) if name]
+    width = max(index for index, name in enumerate(names, 1) if name)
+    least, audio = 1 + max(map(names.index, required)), names.index(keys.audio)
+    for number, cells in rows:
+        if not any(cells):
+            continue
+        if len(cells) > audio and folded(cells[audio]) == keys.audio:  # Joined files repeat their header.
+            if list(map(folded, cells))[:width] != names[:width]:
+                raise UserError(f"{path}:{number}: a second header, with other columns; split the file here")
+            continue
+        if len(cells) < least or any(cells[width:]):  # Editors trim empty last cells, so fewer may do.
+            remedy = (
+                "check this row's tabs" if header.separator == "\t" else "quote cells that hold the separator"
+            )
+            raise UserError(f"{path}:{number}: {len(cells)} cells under {width} columns; {remedy}")
+        pairs = zip(names, cells, strict=False)
+        yield number, {name: cell for name, cell in pairs if name and (cell or name in required)}
