@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torchaudio.functional import fftconvolve
 
-from asrkit.config.schema import AugmentConfig
+from asrkit.config.schema import AugmentConfig, ReadConfig
 from asrkit.data.audio import SAMPLE_RATE, audio_files
 from asrkit.data.dataset import Dataset, load_recordings
 from asrkit.errors import UserError
@@ -33,22 +33,22 @@ def reverberate(wave: np.ndarray, response: np.ndarray) -> np.ndarray:
     return wet * np.float32((_power(wave) / _power(wet)) ** 0.5)
 
 
-def _recordings(key: str, folder: str | None) -> Dataset | None:
+def _recordings(key: str, folder: str | None, options: ReadConfig | None) -> Dataset | None:
     if folder is None:
         return None
     if not (files := audio_files(Path(folder))):
         raise UserError(f"{key}={folder}: no audio files here; give a folder of recordings")
-    recordings = load_recordings(files)
+    recordings = load_recordings(files, options)
     for problem in recordings.problems.values():
         raise UserError(f"{key}: {problem}")
     return recordings
 
 
 class Acoustics:
-    def __init__(self, config: AugmentConfig):
+    def __init__(self, config: AugmentConfig, options: ReadConfig | None = None):
         self.config = config
-        self.noises = _recordings("augment.noise", config.noise)
-        self.rooms = _recordings("augment.reverb", config.reverb)
+        self.noises = _recordings("augment.noise", config.noise, options)
+        self.rooms = _recordings("augment.reverb", config.reverb, options)
 
     def __call__(self, wave: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.rooms and rng.random() < self.config.reverb_prob:

@@ -47,15 +47,22 @@ def load_audio(
     return recording.samples if count == len(recording.samples) else recording.samples[first:][:count].copy()
 
 
+def span(length: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Segments' first samples and sample counts, and which stick out. An infinite end is the recording's."""
+    first, last = np.rint(start * SAMPLE_RATE), np.minimum(np.rint(end * SAMPLE_RATE), length)
+    counts = np.where((first >= 0) & (first < last), last - first, 0).astype(np.int64)
+    closed = np.isfinite(end)
+    outside = (counts == 0) & ((start != 0) | closed) | closed & (end > length / SAMPLE_RATE + END_SLACK)
+    return first.astype(np.int64), counts, outside
+
+
 def locate(length: int, damaged: bool, start: float | None, end: float | None) -> tuple[int, int, str | None]:
     """A segment's first sample and sample count in a recording of `length` samples, and what is wrong."""
+    first, count, outside = map(int, span(*np.array([length, start or 0, np.inf if end is None else end])))
     seconds = length / SAMPLE_RATE
-    first = round((start or 0) * SAMPLE_RATE)
-    last = length if end is None else min(round(end * SAMPLE_RATE), length)
-    count = last - first if 0 <= first < last else 0
     if damaged:
         return first, count, f"truncated or damaged, and only {seconds:.2f} s decode; replace the file"
-    if (not count and (start or end is not None)) or (end or 0) > seconds + END_SLACK:
+    if outside:
         segment = f"{start or 0} s to {'the end' if end is None else f'{end} s'}"
         return first, count, f"{segment} is not within its {seconds:.2f} s; check start and end"
     return first, count, None

@@ -1,20 +1,28 @@
 """Loading an update: audio, tokens, and each draw's own random choices."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import os
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-from asrkit.config.schema import AugmentConfig
+from asrkit.config.schema import AugmentConfig, ReadConfig
 from asrkit.data.acoustics import Acoustics
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.frames import HOP, WINDOW, encoder_frames, feature_frames
 from asrkit.data.manifest import Utterance
 from asrkit.data.plan import Update
+from asrkit.data.survey import cores
 from asrkit.data.trainset import TrainSet
+from asrkit.errors import UserError
+
+MAX_WORKERS = 8  # by default
+STUCK_SECONDS = 3600  # for one update; longer than a command may take, so that such a one is only skipped
 
 
 @dataclass(frozen=True)
@@ -43,21 +51,35 @@ class Example:
 
 
 Batch = Sequence[Example]
+Loaded = tuple[Batch, list[dict[str, str]]]  # and the id, origin and reason of each draw that was left out
 
 
 class Loader:
-    def __init__(self, data: TrainSet, augment: AugmentConfig, subsampling: int, seed: int):
+    """Loads on threads: reading, decoding and resampling all run outside the interpreter's lock."""
+
+    def __init__(
+        self,
+        data: TrainSet,
+        augment: AugmentConfig,
+        subsampling: int,
+        seed: int,
+        workers: int | None = None,
+        options: ReadConfig | None = None,
+    ):
         self.data, self.augment, self.subsampling, self.seed = data, augment, subsampling, seed
-        self.acoustics = Acoustics(augment)
+        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self.workers = workers or min(max(share - 1, 1), MAX_WORKERS)
+        self.acoustics = Acoustics(augment, options)
+        self._lost: list[dict[str, str]] = []
 
     def example(self, index: int, epoch: int, draw: int, group: int) -> Example:
         seed = (self.seed, epoch, draw)
         rng = np.random.default_rng([*seed, 1])
         speed = 1 + self.augment.speed * rng.uniform(-1, 1)
         pitch = speed * (1 + self.augment.warp * rng.uniform(-1, 1))
-        wave = self.acoustics(self.data.dataset.audio(index), rng)
+        wave = self.acoustics(self.data.dataset.read(index), rng)
         # Speed up only as far as the transcript still fits.
-        fewest_hops = (self.data.needed[index] - 1) * self.subsampling
+        fewest_hops = (int(self.data.needed[index]) - 1) * self.subsampling
         tempo = min(speed, max(1.0, (len(wave) - WINDOW) / (HOP * (fewest_hops + 0.5))))
         frames = int(encoder_frames(feature_frames(np.array(len(wave)), tempo), self.subsampling))
         return Example(
@@ -65,16 +87,64 @@ class Loader:
         )
 
     def load(self, update: Update) -> Batch:
-        rows = zip(update.indices.tolist(), update.draws.tolist(), update.groups.tolist(), strict=True)
-        return [self.example(index, update.epoch, draw, group) for index, draw, group in rows]
+        """The update's examples, without those whose audio has gone bad."""
+        return self._load(update, threading.Event())[0]
 
-    def prefetch(self, updates: Iterable[Update]) -> Iterator[tuple[Update, Batch]]:
-        """Each update with its examples, loaded while the one before it trains."""
-        with ThreadPoolExecutor(1) as pool:
-            waiting = None
+    def take_lost(self) -> list[dict[str, str]]:
+        """The id, origin and reason of what `prefetch` has left out since the last call."""
+        lost, self._lost = self._lost, []
+        return lost
+
+    def prefetch(self, updates: Iterable[Update]) -> Generator[tuple[Update, Batch], None, None]:
+        """Each update with its examples. Each worker loads one of the next updates meanwhile."""
+        pending: deque[tuple[Update, Future[Loaded]]] = deque()
+        stop = threading.Event()
+        try:
             for update in updates:
-                ready, waiting = waiting, (update, pool.submit(self.load, update))
-                if ready:
-                    yield ready[0], ready[1].result()
-            if waiting:
-                yield waiting[0], waiting[1].result()
+                if len(pending) == self.workers:
+                    self._wait(pending[0][1])
+                pending.append((update, self._start(update, stop)))
+                if len(pending) > self.workers:
+                    yield self._finish(*pending.popleft())
+            while pending:
+                yield self._finish(*pending.popleft())
+        finally:
+            stop.set()
+            wait([future for _, future in pending], 5)  # A library may crash if Python exits under it.
+
+    def _start(self, update: Update, stop: threading.Event) -> Future[Loaded]:
+        """On a daemon thread: a pool's threads would keep the process alive if one were stuck."""
+        future: Future[Loaded] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(self._load(update, stop))
+            except SystemExit:  # Passed on, it would end the run as if all were well.
+                future.set_exception(UserError("a loader worker exited; run the command again to resume"))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, name="loader", daemon=True).start()
+        return future
+
+    def _wait(self, future: Future[Loaded]) -> Loaded:
+        if not wait([future], STUCK_SECONDS).done:
+            raise UserError(f"loading one update took over {STUCK_SECONDS} s; check the audio's storage")
+        return future.result()
+
+    def _finish(self, update: Update, future: Future[Loaded]) -> tuple[Update, Batch]:
+        batch, lost = self._wait(future)
+        self._lost += lost
+        return update, batch
+
+    def _load(self, update: Update, stop: threading.Event) -> Loaded:
+        batch, lost = [], []
+        rows = zip(update.indices.tolist(), update.draws.tolist(), update.groups.tolist(), strict=True)
+        for index, draw, group in rows:
+            if stop.is_set():
+                break
+            try:
+                batch.append(self.example(index, update.epoch, draw, group))
+            except UserError as error:
+                lost.append(self.data.dataset.describe(index, str(error)))
+        return batch, lost

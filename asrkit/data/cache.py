@@ -1,177 +1,158 @@
-"""Decoded audio on disk.
+"""Decoded audio on disk, within a bound.
 
-A shard is `NAME.pcm`, recordings end to end as int16, and `NAME.npy`, a row of `ENTRY` for each. Shards
-never change, and the index is written last, so readers need no lock and never see half of one.
+A recording is a row of pieces of 30 s. Each is decoded by itself and rounded to 16 bits, whether or not it is
+then kept, so the cache changes the speed and never a sample. A piece is one file, which appears whole and
+never changes: readers need no lock, and any process may delete any piece at any time.
 """
 
 import functools
-import hashlib
 import math
 import os
-import uuid
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+import struct
+import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
-from tqdm import tqdm
 
-from asrkit.data.audio import decode, peak
-from asrkit.errors import UserError
-from asrkit.files import cache_dir, replacing
+from asrkit.data.audio import SAMPLE_RATE, Recording, excerpt, peak
+from asrkit.data.source import Source
+from asrkit.data.store import number
+from asrkit.files import cache_dir
 
-VERSION = 1  # Raise it when the format or the decoded samples change.
-SHARD_SAMPLES = 2**28  # 4.7 hours: the most work that an interruption loses
-PENDING_BYTES = 2**27  # of source files being decoded at once
-ENTRY = np.dtype(
-    [
-        ("key", "S16"),
-        ("shard", "<i4"),
-        ("offset", "<i8"),
-        ("length", "<i8"),
-        ("step", "<f4"),
-        ("damaged", "?"),
-    ]
-)
-
-Source = tuple[str, int | None]  # an absolute path and a channel
-Encoded = tuple[np.ndarray, float, bool]  # int16 samples, the value of one step, and whether damaged
+VERSION = 2  # Raise it when the format or the decoded samples change.
+PIECE_SECONDS = 30
+PIECE = PIECE_SECONDS * SAMPLE_RATE
+HEADER = struct.Struct("<if?3x")  # the count of samples, the value of one step, and whether damaged
+LEDGER = "used"  # the bytes that the pieces take, or more if a writer was killed
+_WRITING = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Cached:
-    entries: np.ndarray  # one ENTRY per source; shard -1 if it is unreadable
-    shards: list[str]
-    failures: dict[int, str]  # why, by source. These are not cached, since the cause may pass.
+class Piece(NamedTuple):
+    steps: np.ndarray  # int16
+    step: float
+    damaged: bool
+
+    @classmethod
+    def of(cls, recording: Recording) -> "Piece":
+        """Fill int16's range at any loudness. A step that is a power of two keeps 16-bit audio exact."""
+        step = 2.0 ** (math.ceil(math.log2(max(peak(recording.samples), 1e-30))) - 15)
+        steps = np.rint(recording.samples / np.float32(step)).clip(-32768, 32767)
+        return cls(steps.astype("<i2"), step, recording.damaged)
+
+    def samples(self) -> np.ndarray:
+        return np.multiply(self.steps, self.step, dtype=np.float32)
 
 
-def fetch(sources: Sequence[Source]) -> Cached:
-    """Where each of these distinct sources lies in the cache, after decoding those that it lacks."""
-    keys = np.fromiter(map(_key, sources), "S16", len(sources))
-    failures: dict[int, str] = {}
-    try:
-        folder = cache_dir("audio").absolute()
-        entries, shards = _look_up(folder, keys)
-        if (entries["shard"] < 0).any():
-            # Processes with the same job, such as the ranks of one run, take turns; others do not wait.
-            job = folder / hashlib.blake2b(keys.tobytes(), digest_size=16).hexdigest()
-            with FileLock(job.with_suffix(".lock")):
-                missing = np.flatnonzero(_look_up(folder, keys)[0]["shard"] < 0)
-                decoded = _decode_all(sources, missing, failures)
-                while _write_shard(job.with_suffix(".part"), decoded, keys):
-                    pass
-            entries, shards = _look_up(folder, keys)
-    except OSError as error:
-        raise UserError(f"cannot use the audio cache ({error}); free space or set ASRKIT_CACHE") from None
-    return Cached(entries, shards, failures)
+def key_of(source: Source, stamp: tuple[int, ...]) -> int:
+    """It names one state of one recording."""
+    return number(repr((VERSION, *source, stamp)))
 
 
-def read(shard: str, offset: int, length: int, step: float) -> np.ndarray:
-    """Cached samples as float32."""
-    return np.multiply(_mapped(shard)[offset : offset + length], step, dtype=np.float32)
+class AudioCache:
+    def __init__(self, gigabytes: float):
+        self.limit = gigabytes * 1e9
+        self.folder = str(cache_dir("audio").absolute()) if gigabytes else ""
+        self.began = time.time_ns()
+        self.full = not gigabytes
+        if not self.full:
+            with suppress(OSError):
+                self._reserve(0)  # The bound may have been lowered.
 
+    def read(self, source: Source, key: int, seek: bool, first: int, count: int) -> Recording:
+        """`count` samples from `first` on, or as many as there are."""
+        parts, damaged, last = [], False, first + count
+        for place in range(first // PIECE, -(-last // PIECE)):
+            begin, end = max(first - place * PIECE, 0), min(last - place * PIECE, PIECE)
+            if not (piece := self._load(self._path(key, place, seek), begin, end)):
+                whole = _decode(source, key, place, seek)
+                self.keep(key, place, seek, whole)
+                piece = whole._replace(steps=whole.steps[begin:end])
+            parts.append(piece.samples())
+            damaged |= piece.damaged
+            if len(piece.steps) < end - begin:
+                break
+        return Recording(parts[0] if len(parts) == 1 else np.concatenate(parts), damaged)
 
-@functools.lru_cache(maxsize=128)  # Each map holds a file descriptor.
-def _mapped(shard: str) -> np.ndarray:
-    try:
-        return np.asarray(np.memmap(shard, "<i2", "r"))
-    except FileNotFoundError:
-        raise UserError(f"{shard}: the audio cache was deleted while in use; run the command again") from None
-
-
-def _stamp(path: str) -> tuple[int, int]:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):  # Decoding will say why.
-        return 0, 0
-    return status.st_size, status.st_mtime_ns
-
-
-def _key(source: Source) -> bytes:
-    return hashlib.blake2b(repr((VERSION, source, _stamp(source[0]))).encode(), digest_size=16).digest()
-
-
-def _look_up(folder: Path, keys: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    entries = np.zeros(len(keys), ENTRY)
-    entries["shard"] = -1
-    shards: list[str] = []
-    order = np.argsort(keys)
-    ordered = keys[order]
-    for file in sorted(folder.glob("[!.]*.npy")) if len(keys) else ():
-        index = _read_index(file)
-        places = np.searchsorted(ordered, index["key"]).clip(max=len(keys) - 1)
-        hits = ordered[places] == index["key"]
-        if hits.any():
-            index["shard"] = len(shards)
-            entries[order[places[hits]]] = index[hits]
-            shards.append(str(file.with_suffix(".pcm")))
-    return entries, shards
-
-
-def _read_index(file: Path) -> np.ndarray:
-    """A shard's entries; none if either of its files was lost or cut, so that they are decoded again."""
-    try:
-        index = np.load(file)
-        size = file.with_suffix(".pcm").stat().st_size
-        if index.dtype == ENTRY and size == 2 * index["length"].sum():
-            return index
-    except (OSError, ValueError, EOFError):
-        pass
-    return np.zeros(0, ENTRY)
-
-
-def _encode(source: Source) -> Encoded:
-    """Fill int16's range whatever the loudness. A step that is a power of two keeps 16-bit audio exact."""
-    recording = decode(*source)
-    if not len(recording.samples):
-        raise UserError(f"{source[0]}: holds no samples; replace the file")
-    step = 2.0 ** (math.ceil(math.log2(max(peak(recording.samples), 1e-30))) - 15)
-    steps = np.divide(recording.samples, np.float32(step), out=recording.samples)
-    return np.rint(steps, out=steps).clip(-32768, 32767, out=steps).astype("<i2"), step, recording.damaged
-
-
-def _decode_all(
-    sources: Sequence[Source], wanted: np.ndarray, failures: dict[int, str]
-) -> Iterator[tuple[int, Encoded]]:
-    """Decode on every core, in order, only a few files ahead of the consumer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pending: deque[tuple[int, int, Future[Encoded]]] = deque()
-
-    def finish_one() -> Iterator[tuple[int, Encoded]]:
-        index, _, future = pending.popleft()
+    def keep(self, key: int, place: int, seek: bool, piece: Piece) -> None:
+        if self.full:
+            return
+        path, data = self._path(key, place, seek), HEADER.pack(len(piece.steps), *piece[1:])
+        scratch = Path(f"{path}.{os.getpid()}.{threading.get_ident()}")
         try:
-            yield index, future.result()
-        except UserError as error:
-            failures[index] = str(error)
+            if self._reserve(len(data) + piece.steps.nbytes):
+                scratch.parent.mkdir(parents=True, exist_ok=True)
+                scratch.write_bytes(data + piece.steps.tobytes())
+                scratch.replace(path)
+        except OSError:  # A full disk only makes the run slower.
+            self.full = True
+            with suppress(OSError):
+                scratch.unlink()
 
-    with ThreadPoolExecutor(cores) as pool:
-        for index in tqdm(wanted.tolist(), "decoding audio", unit="file", disable=None, leave=False, delay=1):
-            pending.append((index, _stamp(sources[index][0])[0], pool.submit(_encode, sources[index])))
-            while len(pending) > 4 * cores or sum(size for _, size, _ in pending) > PENDING_BYTES:
-                yield from finish_one()
-        while pending:
-            yield from finish_one()
+    def _path(self, key: int, place: int, seek: bool) -> str:
+        return f"{self.folder}/{key % 256:02x}/{key:016x}-{place}{'' if seek or not place else 'n'}"
 
+    def _load(self, path: str, begin: int, end: int) -> Piece | None:
+        if not self.folder:
+            return None
+        try:
+            with open(path, "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                count, step, damaged = HEADER.unpack(file.read(HEADER.size))
+                if status.st_size != HEADER.size + 2 * count or not step:
+                    return None
+                file.seek(HEADER.size + 2 * begin)
+                steps = np.frombuffer(file.read(2 * max(0, min(end, count) - begin)), "<i2")
+        except (OSError, ValueError, struct.error):
+            return None
+        if status.st_mtime_ns < self.began:
+            with suppress(OSError):
+                os.utime(path)  # In use: evict others first.
+        return Piece(steps, step, damaged)
 
-def _write_shard(scratch: Path, decoded: Iterator[tuple[int, Encoded]], keys: np.ndarray) -> bool:
-    """Move one shard's worth of `decoded` into the cache; False if nothing was left."""
-    rows, offset = [], 0
-    try:
-        with open(scratch, "wb") as pcm:  # Named after the job, so a retry overwrites what a kill left.
-            for index, (samples, step, damaged) in decoded:
-                pcm.write(samples.data)
-                rows.append((keys[index], 0, offset, len(samples), step, damaged))
-                if (offset := offset + len(samples)) >= SHARD_SAMPLES:
+    def _reserve(self, size: int) -> bool:
+        """Count `size` more bytes, if there is room for them or room can be made."""
+        ledger = Path(self.folder, LEDGER)
+        with _WRITING, FileLock(f"{ledger}.lock").acquire(poll_interval=0.001):
+            ledger.touch()
+            with open(ledger, "r+b", buffering=0) as file:
+                stored = file.read(8)
+                used = int.from_bytes(stored, "little") if len(stored) == 8 else self._evict(0)
+                if used + size > self.limit and not self.full:
+                    used = self._evict(size)
+                    # Looking again for each of the last few pieces would cost more than they save.
+                    self.full = used + size > 0.95 * self.limit
+                fits = used + size <= self.limit
+                file.seek(0)
+                file.write((used + size * fits).to_bytes(8, "little"))
+        return fits
+
+    def _evict(self, size: int) -> int:
+        """Free a tenth of the cache, the least recently used first. Returns the bytes left.
+
+        What was used since this process began is spared, unless the bound itself is passed. An epoch reads
+        each piece once, so a corpus that evicted its own pieces would never find one again.
+        """
+        files = []
+        for folder, _, names in os.walk(self.folder):
+            for path in (f"{folder}/{name}" for name in names if not name.startswith(LEDGER)):
+                with suppress(OSError):
+                    status = os.stat(path)
+                    files.append((status.st_mtime_ns, status.st_size, path))
+        used = sum(length for _, length, _ in files)
+        if used + size > 0.95 * self.limit:
+            for moment, length, path in sorted(files):
+                if used + size <= 0.9 * self.limit or (moment >= self.began and used <= self.limit):
                     break
-            pcm.flush()
-            os.fsync(pcm.fileno())
-        if rows:
-            shard = scratch.replace(scratch.with_name(f"{uuid.uuid4().hex}.pcm"))
-            with replacing(shard.with_suffix(".npy")) as file:
-                np.save(file, np.array(rows, ENTRY))
-    finally:
-        scratch.unlink(missing_ok=True)
-    return bool(rows)
+                with suppress(OSError):
+                    os.unlink(path)
+                    used -= length
+        return used
+
+
+@functools.lru_cache(maxsize=4)  # Segments that are read in order share their pieces.
+def _decode(source: Source, key: int, place: int, seek: bool) -> Piece:
+    return Piece.of(excerpt(source, place * PIECE_SECONDS, (place + 1) * PIECE_SECONDS, seek))

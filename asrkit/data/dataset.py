@@ -1,22 +1,29 @@
-"""Utterances with their decoded audio, in flat arrays that forked workers share."""
+"""Utterances and their audio, in flat arrays that processes share."""
 
-import marshal
-import os
+import functools
+import logging
 import sys
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 
-from asrkit.data import cache
-from asrkit.data.audio import locate
-from asrkit.data.corpora import read_corpus
-from asrkit.data.manifest import Utterance
+from asrkit.config.schema import ReadConfig
+from asrkit.data.audio import SAMPLE_RATE, locate, span
+from asrkit.data.cache import AudioCache, key_of
+from asrkit.data.decoder import END_SLACK
+from asrkit.data.index import Index, index_corpus, index_files
+from asrkit.data.manifest import DUPLICATE, NO_TRANSCRIPT, Utterance
+from asrkit.data.source import Source
+from asrkit.data.store import chunks
+from asrkit.data.survey import Measure, Survey, measure, survey
+from asrkit.errors import UserError
 
-# An utterance's bytes in `_records`, and its place in the audio cache.
-ROW = np.dtype([("begin", "i8"), ("end", "i8"), ("shard", "i4"), ("offset", "i8"), ("step", "f4")])
+SLACK = round(END_SLACK * SAMPLE_RATE)
+NAMED = 20  # utterances in one message
+_measure_again = functools.lru_cache(maxsize=2**14)(measure)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,34 +32,95 @@ class Dataset:
 
     samples: np.ndarray  # int64 lengths at 16 kHz; 0 where the audio is unusable
     corpus: np.ndarray  # which of the given paths each utterance came from
-    problems: dict[int, str]  # by index: why audio is unusable, or shorter than it should be
-    _rows: np.ndarray
-    _records: bytes
-    _shards: list[str]
+    problems: dict[int, str]  # by index: why it is unusable, or its audio shorter than it should be
+    _rows: np.ndarray  # each utterance's row in its corpus
+    _indexes: list[Index]
+    _surveys: list[Survey]
+    _cache: AudioCache
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> Utterance:
-        begin, end, *_ = self._rows[index].item()
-        audio, name, *rest = marshal.loads(self._records[begin:end])
-        return Utterance(name, Path(audio), *rest)
+        return self._indexes[self.corpus[index]][self._rows[index]]
 
     def __iter__(self) -> Iterator[Utterance]:
-        return map(self.__getitem__, range(len(self)))
+        for part in chunks(len(self)):
+            for corpus, row in zip(self.corpus[part].tolist(), self._rows[part].tolist(), strict=True):
+                yield self._indexes[corpus][row]
+
+    @property
+    def names(self) -> list[object]:
+        return [index.name for index in self._indexes]
+
+    def describe(self, index: int, reason: str) -> dict[str, str]:
+        utterance = self[index]
+        return {"id": utterance.id, "origin": utterance.origin, "reason": reason}
+
+    def labels(self) -> str:
+        """A digest of which utterances these are and of all that is said of them, but not of their paths."""
+        digest = sha256(repr([index.labels for index in self._indexes]).encode())
+        digest.update(self.corpus.data)
+        digest.update(self._rows.data)
+        return digest.hexdigest()
+
+    def column(self, name: str) -> np.ndarray:
+        """For each utterance, a column of its `Index` or a field of its recording's `Measure`."""
+        result = None
+        for number, (index, found) in enumerate(zip(self._indexes, self._surveys, strict=True)):
+            values = found.columns[name] if name in Measure._fields else index.columns[name]
+            result = np.zeros(len(self), values.dtype) if result is None else result
+            for part in chunks(len(self)):
+                rows = self._rows[part][own := self.corpus[part] == number]
+                result[part][own] = values[
+                    index.columns["recording"][rows] if name in Measure._fields else rows
+                ]
+        assert result is not None
+        return result
+
+    def read(self, index: int, start: int = 0, most: int = sys.maxsize) -> np.ndarray:
+        """An utterance's samples, or at most `most` of them from `start` on, as a new float32 array.
+
+        Raises UserError if the audio is no longer what it was, or not what it was trusted to be.
+        """
+        if (count := min(most, int(self.samples[index]) - start)) <= 0:
+            return np.zeros(0, np.float32)
+        corpus, utterance = self.corpus[index], self[index]
+        recording = self._indexes[corpus].columns["recording"][self._rows[index]]
+        source, known = Source.of(utterance), self._surveys[corpus].columns
+        key, first = key_of(source, source.stamp()), round((utterance.start or 0) * SAMPLE_RATE) + start
+        trusted = not known["key"][recording]
+        # A file that was only touched or copied again is still good.
+        touched = not trusted and key != known["key"][recording]
+        if touched and _measure_again(source, key, self._cache).checksum != known["checksum"][recording]:
+            raise UserError(f"{source}: changed while it was in use; restore the file")
+        # Where the end is only trusted, look past it, so that nothing is cut off unseen.
+        beyond = (SLACK + 1) * (trusted and utterance.end is None and start + count == self.samples[index])
+        found = self._cache.read(source, key, bool(known["seekable"][recording]), first, count + beyond)
+        if trusted and found.damaged:
+            raise UserError(f"{source}: truncated or damaged; replace the file")
+        if abs(missing := count - len(found.samples)) > SLACK:
+            seconds = self.samples[index] / SAMPLE_RATE
+            cause = "shorter" if missing > 0 else "longer"
+            raise UserError(f"{source}: {cause} than the expected {seconds:.2f} s; check the stated length")
+        return np.pad(found.samples, (0, missing)) if missing > 0 else found.samples
 
     def audio(self, index: int, start: int = 0, most: int = sys.maxsize) -> np.ndarray:
-        """An utterance's samples, or at most `most` of them from `start` on, as a new float32 array."""
-        if not (length := min(most, int(self.samples[index]) - start)):
+        """Like `read`, but audio that has gone bad is logged once, joins `problems` and has no samples."""
+        try:
+            return self.read(index, start, most)
+        except UserError as error:
+            if self.problems.get(index) != str(error):
+                self.problems[index] = str(error)
+                logging.getLogger(__name__).warning("%s (%s): %s", self[index].id, self[index].origin, error)
             return np.zeros(0, np.float32)
-        _, _, shard, offset, step = self._rows[index].item()
-        return cache.read(self._shards[shard], offset + start, length, step)
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Dataset":
         """These utterances (indices or a mask), numbered from 0. No text or audio is copied."""
-        kept = np.arange(len(self))[np.asarray(indices)] if len(indices) else np.zeros(0, np.int64)
-        troubled = np.flatnonzero(np.isin(kept, list(self.problems))).tolist()
-        problems = {index: self.problems[kept[index]] for index in troubled}
+        kept = np.asarray(indices) if len(indices) else np.zeros(0, np.int64)
+        kept = np.flatnonzero(kept) if kept.dtype == bool else kept
+        troubled = np.flatnonzero(self.troubled()[kept]).tolist()
+        problems = {index: self.problems[kept[index] % len(self)] for index in troubled}
         return replace(
             self,
             samples=self.samples[kept],
@@ -61,40 +129,67 @@ class Dataset:
             _rows=self._rows[kept],
         )
 
+    def troubled(self) -> np.ndarray:
+        """A mask of the utterances that have a problem."""
+        mask = np.zeros(len(self), bool)
+        mask[list(self.problems)] = True
+        return mask
 
-def load_dataset(paths: Sequence[Path]) -> Dataset:
-    """Read corpora, and decode whatever audio of theirs is not yet in the cache."""
-    return _build(read_corpus(path) for path in paths)
+
+def load_dataset(paths: Sequence[Path], options: ReadConfig | None = None) -> Dataset:
+    """Corpora to be scored: an id may not repeat, and audio that has no transcript is left out and named."""
+    dataset = scan_dataset(paths, replace(options or ReadConfig(), trust_durations=False), unique=True)
+    if not (lone := [index for index, problem in dataset.problems.items() if problem == NO_TRANSCRIPT]):
+        return dataset
+    names = " ".join(dataset[index].id for index in lone[:NAMED]) + " ..." * (len(lone) > NAMED)
+    logging.getLogger(__name__).warning("Leaving out %d recordings with no transcript: %s", len(lone), names)
+    return dataset.subset(np.delete(np.arange(len(dataset)), lone))
 
 
-def load_recordings(paths: Sequence[Path]) -> Dataset:
+def scan_dataset(paths: Sequence[Path], options: ReadConfig, unique: bool = False) -> Dataset:
+    """All that corpora list, usable or not. Audio that was not measured before is decoded."""
+    indexes = [index_corpus(Path(path), options) for path in paths]
+    for path, index in zip(paths, indexes, strict=True):
+        if not len(index):
+            raise UserError(f"{path}: no utterances; give a corpus that has some")
+        for one in (index[row] for row, problem in index.problems.items() if unique and problem == DUPLICATE):
+            raise UserError(f"{one.origin}: the id {one.id} is used twice; make each id unique")
+    return _build(indexes, options)
+
+
+def load_recordings(paths: Sequence[Path], options: ReadConfig | None = None) -> Dataset:
     """Bare audio files, such as noises, as utterances with no text whose ids are their paths."""
-    return _build([Utterance(str(path), Path(path), "", origin=str(path))] for path in paths)
+    return _build([index_files(paths)], options or ReadConfig())
 
 
-def _build(corpora: Iterable[Iterable[Utterance]]) -> Dataset:
-    records, bounds, corpus, source = bytearray(), array("q", [0]), array("q"), array("q")
-    segments: list[tuple[float | None, float | None]] = []
-    sources: dict[cache.Source, int] = {}
-    for number, utterances in enumerate(corpora):
-        for u in utterances:
-            fields = str(u.audio), u.id, u.text, u.start, u.end, u.channel, u.speaker, u.tags, u.origin
-            records += marshal.dumps(fields)
-            bounds.append(len(records))
-            corpus.append(number)
-            source.append(sources.setdefault((os.fspath(u.audio.absolute()), u.channel), len(sources)))
-            segments.append((u.start, u.end))
+def _build(indexes: list[Index], options: ReadConfig) -> Dataset:
+    cache = AudioCache(options.cache_gb)
+    surveys = [survey(index, cache, options.trust_durations) for index in indexes]
+    sizes = [len(index) for index in indexes]
+    samples, problems, offset = np.zeros(sum(sizes), np.int64), {}, 0
+    for index, found in zip(indexes, surveys, strict=True):
+        for part in chunks(len(index)):
+            samples[offset:][: len(index)][part], bad = _lengths(index, found, part)
+            for row in (part.start + np.flatnonzero(bad)).tolist():
+                problems[offset + row] = index.problems.get(row) or _problem(index, found, row)
+        offset += len(index)
+    corpus = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+    rows = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])
+    return Dataset(samples, corpus, problems, rows, indexes, surveys, cache)
 
-    cached = cache.fetch(list(sources))
-    entries = cached.entries[np.asarray(source)]
-    rows, samples, problems = np.zeros(len(entries), ROW), entries["length"].copy(), {}
-    rows["begin"], rows["end"] = bounds[:-1], bounds[1:]
-    for name in ("shard", "offset", "step"):
-        rows[name] = entries[name]
-    files = [path for path, _ in sources]
-    for index, (length, damaged) in enumerate(entries[["length", "damaged"]].tolist()):
-        first, samples[index], problem = locate(length, damaged, *segments[index])
-        rows["offset"][index] += first
-        if problem or not length:
-            problems[index] = cached.failures.get(source[index]) or f"{files[source[index]]}: {problem}"
-    return Dataset(samples, np.array(corpus), problems, rows, bytes(records), cached.shards)
+
+def _lengths(index: Index, found: Survey, part: slice) -> tuple[np.ndarray, np.ndarray]:
+    """The samples of some rows, and which have a problem. What was measured beats what is stated."""
+    recording, start, end = (index.columns[name][part] for name in ("recording", "start", "end"))
+    _, counts, outside = span(found.columns["length"][recording], start, end)
+    bad = outside | (counts == 0) | found.columns["damaged"][recording]
+    trusted = (found.columns["key"][recording] == 0) & (recording >= 0)
+    counts[trusted] = np.rint(index.stated(part)[trusted] * SAMPLE_RATE)
+    return counts, bad & ~trusted
+
+
+def _problem(index: Index, found: Survey, row: int) -> str:
+    if failure := found.failures.get(recording := index.columns["recording"][row]):
+        return failure
+    one, length, damaged = index[row], found.columns["length"][recording], found.columns["damaged"][recording]
+    return f"{Source.of(one)}: {locate(int(length), damaged, one.start, one.end)[2]}"

@@ -33,16 +33,23 @@ class Plan:
         """The endless sequence of updates from number `start` on. Skipping reads no audio."""
         for epoch in count():
             indices = self.draws(epoch)
-            draws = np.arange(len(indices))
-            groups = draws // self.sampler.group
-            seconds = np.bincount(groups, self.seconds[indices])
-            shares = _equal_shares(seconds, max(1, round(seconds.sum() / self.batch_seconds)))
-            edges = np.flatnonzero(np.diff(shares[groups], prepend=-1, append=-1))
+            edges = self._edges(indices)
             updates = len(edges) - 1
             for number in range(start, updates):
-                part = slice(edges[number], edges[number + 1])
-                yield Update(indices[part], draws[part], groups[part], epoch, epoch + (number + 1) / updates)
+                draws = np.arange(edges[number], edges[number + 1])
+                done = epoch + (number + 1) / updates
+                yield Update(indices[draws], draws, draws // self.sampler.group, epoch, done)
             start = max(0, start - updates)
+            del indices  # before the next epoch's are drawn
+
+    def _edges(self, indices: np.ndarray) -> np.ndarray:
+        """The draw at which each update starts, and the end of the epoch."""
+        seconds, group = self.seconds[indices], self.sampler.group
+        if group > 1:
+            seconds = np.bincount(np.arange(len(indices)) // group, seconds)
+        shares = _equal_shares(seconds, max(1, round(seconds.sum() / self.batch_seconds)))
+        firsts = np.flatnonzero(shares[1:] != shares[:-1]) + 1
+        return np.concatenate([[0], firsts * group, [len(indices)]])
 
 
 def _equal_shares(seconds: np.ndarray, parts: int) -> np.ndarray:

@@ -25,7 +25,7 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, utterance: Utterance) -> "Source":
-        return cls(str(utterance.audio), utterance.channel, utterance.member, utterance.command)
+        return cls(utterance.file, utterance.channel, utterance.member, utterance.command)
 
     def __str__(self) -> str:
         return self.command or (f"{self.path} at byte {self.member[0]}" if self.member else self.path)

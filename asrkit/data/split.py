@@ -14,7 +14,10 @@ DEV_SPEAKERS = 3  # at least
 def hold_out(dataset: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Sorted train and dev indices. Utterances with a problem stay in train, which reports them."""
     if np.count_nonzero(dataset.samples) < 2:
-        raise UserError("a dev set needs at least two utterances with usable audio; add more or set data.dev")
+        cause = next((f". The first problem: {problem}" for problem in dataset.problems.values()), "")
+        raise UserError(
+            f"a dev set needs at least two utterances with usable audio; add more or set data.dev{cause}"
+        )
     samples = dataset.samples.copy()
     samples[list(dataset.problems)] = 0
     if np.count_nonzero(samples) < 2:
@@ -33,8 +36,10 @@ def _by_speaker(
     dataset: Dataset, samples: np.ndarray, target: float, rng: np.random.Generator
 ) -> np.ndarray | None:
     """The utterances of a few whole speakers; None if speakers are mostly unknown, or too large to spare."""
-    numbers: dict[str | None, int] = {None: 0}
-    speaker = np.fromiter((numbers.setdefault(u.speaker, len(numbers)) for u in dataset), np.int64)
+    # Speakers are numbered from 1 as they first appear, and 0 is "unknown".
+    hashes = dataset.column("speaker")
+    distinct, firsts = np.unique(np.append(np.uint64(0), hashes), return_index=True)
+    speaker = firsts.argsort().argsort()[np.searchsorted(distinct, hashes)]
     sizes = np.bincount(speaker, samples)
     if sizes[0] > samples.sum() / 2:
         return None

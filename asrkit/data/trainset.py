@@ -4,13 +4,17 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import BinaryIO
 
 import numpy as np
 
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.dataset import Dataset
 from asrkit.data.frames import ctc_frames, encoder_frames, feature_frames
+from asrkit.data.store import Table, chunks, number, remembered
 from asrkit.text import Tokenizer
+
+EMPTY = "empty text; fill it in, or set data.keep_empty=true if the audio holds no speech"
 
 
 @dataclass(frozen=True)
@@ -19,24 +23,33 @@ class TrainSet:
     token_ids: np.ndarray  # of all utterances, joined
     token_counts: np.ndarray
     needed: np.ndarray  # the fewest encoder frames that can hold each transcript
+    _ends: np.ndarray
+    _key: int  # of the tokenizer
 
     @classmethod
-    def encode(cls, dataset: Dataset, tokenizer: Tokenizer) -> "TrainSet":
-        ids, counts, needed = array("i"), array("q"), array("q")
-        for utterance in dataset:
-            tokens = tokenizer.encode(utterance.text)
-            ids.extend(tokens)
-            counts.append(len(tokens))
-            needed.append(max(1, ctc_frames(tokens)))
-        return cls(dataset, np.array(ids), np.array(counts), np.array(needed))
+    def encode(cls, dataset: Dataset, tokenizer: Tokenizer, purpose: str = "train") -> "TrainSet":
+        def build(file: BinaryIO) -> Table:
+            counts, needed = array("i"), array("i")
+            for utterance in dataset:
+                tokens = tokenizer.encode(utterance.text)
+                file.write(array("i", tokens))
+                counts.append(len(tokens))
+                needed.append(max(1, ctc_frames(tokens)))
+            return _table(np.asarray(counts), np.asarray(needed))
+
+        key = number(repr((tokenizer.tokens, tokenizer.normalizer, tokenizer.piece_model)))
+        return cls._of(
+            dataset, key, remembered("tokens", (dataset.names, purpose), (dataset.labels(), key), build)
+        )
+
+    @classmethod
+    def _of(cls, dataset: Dataset, key: int, table: Table) -> "TrainSet":
+        ids, counts, needed, ends = (table.arrays[name] for name in ("data", "counts", "needed", "ends"))
+        return cls(dataset, ids.view(np.int32), counts, needed, ends, key)
 
     @cached_property
     def seconds(self) -> np.ndarray:
         return self.dataset.samples / SAMPLE_RATE
-
-    @cached_property
-    def _ends(self) -> np.ndarray:
-        return self.token_counts.cumsum()
 
     def tokens(self, index: int) -> list[int]:
         return self.token_ids[self._ends[index] - self.token_counts[index] : self._ends[index]].tolist()
@@ -44,28 +57,41 @@ class TrainSet:
     def frames(self, subsampling: int) -> np.ndarray:
         return encoder_frames(feature_frames(self.dataset.samples), subsampling)
 
-    def unusable(self, subsampling: int, max_seconds: float) -> Iterator[tuple[int, str]]:
+    def unusable(self, subsampling: int, max_seconds: float, keep_empty: bool) -> Iterator[tuple[int, str]]:
         """The utterances that cannot be trained on, and why."""
         frames, problems = self.frames(subsampling), self.dataset.problems
-        bad = (frames < self.needed) | (self.seconds > max_seconds)
-        bad[list(problems)] = True
+        empty = (self.token_counts == 0) & (not keep_empty)
+        bad = (frames < self.needed) | (self.seconds > max_seconds) | empty | self.dataset.troubled()
         for index in np.flatnonzero(bad).tolist():
-            seconds = self.seconds[index]
+            seconds, needed = self.seconds[index], self.needed[index]
             if index in problems:
-                yield index, problems[index]
+                reason = problems[index]
+            elif empty[index]:
+                reason = EMPTY
             elif seconds > max_seconds:
-                yield (
-                    index,
-                    f"{seconds:.0f} s is over data.max_seconds={max_seconds:g}; split it with start and end",
+                reason = (
+                    f"{seconds:.0f} s is over data.max_seconds={max_seconds:g}; split it with start and end"
                 )
             else:
-                yield (
-                    index,
-                    f"its text needs {self.needed[index]} frames; {seconds:.2f} s give {frames[index]}",
-                )
+                reason = f"text too long: it needs {needed} frames; {seconds:.2f} s give {frames[index]}"
+            yield index, reason
 
     def without(self, indices: list[int]) -> "TrainSet":
+        if not indices:
+            return self
         keep = np.ones(len(self.dataset), bool)
         keep[indices] = False
-        ids = self.token_ids[keep.repeat(self.token_counts)]
-        return TrainSet(self.dataset.subset(keep), ids, self.token_counts[keep], self.needed[keep])
+
+        def build(file: BinaryIO) -> Table:
+            for part in chunks(len(keep)):
+                ends, counts = self._ends[part], self.token_counts[part]
+                file.write(self.token_ids[ends[0] - counts[0] : ends[-1]][keep[part].repeat(counts)].data)
+            return _table(self.token_counts[keep], self.needed[keep])
+
+        kept = self.dataset.subset(keep)
+        table = remembered("tokens", (kept.names, "usable"), (kept.labels(), self._key), build)
+        return self._of(kept, self._key, table)
+
+
+def _table(counts: np.ndarray, needed: np.ndarray) -> Table:
+    return Table({}, {"counts": counts, "needed": needed, "ends": counts.cumsum(dtype=np.int64)})

@@ -1,18 +1,28 @@
-"""Finding and loading a run's train, dev and test sets."""
+"""Finding and loading a run's train, dev and test sets, the same each time that the run starts."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from hashlib import sha256
-from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from asrkit.config.schema import DataConfig
-from asrkit.data.corpora import corpus_splits, split_file
-from asrkit.data.dataset import Dataset, load_dataset
+from asrkit.data.audio import SAMPLE_RATE, decode
+from asrkit.data.cache import PIECE, Piece
+from asrkit.data.corpora import find_sets, root_sets
+from asrkit.data.dataset import Dataset, scan_dataset
+from asrkit.data.source import Source
 from asrkit.data.split import hold_out
 from asrkit.decode.evaluation import load_scored
 from asrkit.errors import UserError
+from asrkit.files import read_text, replacing
 
-HEARD = 2000  # utterances of each set whose samples go into the fingerprint
+STYLE = "2:"  # It starts a fingerprint. The first runs' fingerprints have none.
+HEARD = 2000  # utterances of each set whose samples go into those
+PINNED = "lengths.npy"
+AUDIO = np.dtype([("samples", "<i4"), ("checksum", "<u8"), ("bad", "?")])
 
 
 @dataclass(frozen=True)
@@ -22,48 +32,116 @@ class Corpora:
     dev: Dataset
     test: Dataset | None
     held_out: bool
-
-    def overlap(self) -> int:
-        """How many dev and test utterances are the very audio of a training utterance."""
-        scored = {(one.audio, one.start, one.channel) for one in chain(self.dev, self.test or ())}
-        return len({key for one in self.train if (key := (one.audio, one.start, one.channel)) in scored})
+    early: bool  # The run began before fingerprints had a style, and must go on with the same utterances.
+    _audio: np.ndarray  # AUDIO for each utterance of each set, as the run first found it
 
     def fingerprint(self) -> str:
-        """Of the content, so that a corpus may be moved: all labels and lengths, and some audio."""
-        digest = sha256()
-        for dataset in filter(None, (self.train, self.dev, self.test)):
-            digest.update(dataset.samples.tobytes())
-            for one in dataset:
-                digest.update(
-                    repr((one.id, one.text, one.start, one.speaker, sorted(one.tags.items()))).encode()
-                )
-            for index in range(0, len(dataset), len(dataset) // HEARD + 1):
-                digest.update(dataset.audio(index, int(dataset.samples[index]) // 2, 400).tobytes())
-        return digest.hexdigest()
+        """Of the content, so that a corpus may be moved: labels, lengths and the audio's bytes."""
+        sets = [one for one in (self.train, self.dev, self.test) if one]
+        if self.early:
+            return _early_fingerprint(sets)
+        digest = sha256(repr([one.labels() for one in sets]).encode())
+        digest.update(self._audio.view(np.uint8).data)
+        return STYLE + digest.hexdigest()
+
+    def pin(self, run_dir: Path) -> None:
+        """Record the audio as it is now, so that a file that goes bad later cannot change the plan."""
+        with replacing(run_dir / PINNED) as path:
+            np.save(path, self._audio)
+
+
+def _early_fingerprint(sets: list[Dataset]) -> str:
+    """All labels and lengths, and some audio, from recordings that are rounded to 16 bits as a whole."""
+    digest, whole = sha256(), lru_cache(1)(lambda source: Piece.of(decode(source)).samples())
+    for dataset in sets:
+        digest.update(dataset.samples.tobytes())
+        for one in dataset:
+            digest.update(repr((one.id, one.text, one.start, one.speaker, sorted(one.tags.items()))).encode())
+        lengths = dataset.column("length")
+        for index in range(0, len(dataset), len(dataset) // HEARD + 1):
+            one, count = dataset[index], int(dataset.samples[index])
+            if lengths[index] > PIECE:
+                samples = whole(Source.of(one))[round((one.start or 0) * SAMPLE_RATE) :][:count]
+            else:
+                samples = dataset.audio(index)
+            digest.update(samples[count // 2 :][:400].tobytes())
+    return digest.hexdigest()
 
 
 def _paths(config: DataConfig) -> dict[str, list[Path]]:
     root = Path(config.root) if config.root else None
     if config.download and not (root or config.train):
-        from asrkit.data.an4 import download
+        from asrkit.data.formats.an4 import download
 
         root = download(config.download)
-    known = corpus_splits(root) if root else {}
     paths = {}
     for split in ("train", "dev", "test"):
-        given = [split_file(path, split) for path in getattr(config, split)]
-        paths[split] = given or ([known[split]] if split in known else [])
+        given = [path for one in getattr(config, split) for path in find_sets(one, split, config)]
+        paths[split] = given or (root_sets(root, split, config) if root else [])
     if not paths["train"]:
         raise UserError("no training data; set data.train=MANIFEST or data.root=FOLDER, or try recipe=demo")
     return paths
 
 
-def load_corpora(config: DataConfig, seed: int) -> Corpora:
-    paths = _paths(config)
-    train = load_dataset(paths["train"])
-    if paths["dev"]:
-        dev = load_scored(paths["dev"])
-    else:
-        train, dev = map(train.subset, hold_out(train, seed))
-    test = load_scored(paths["test"]) if paths["test"] else None
-    return Corpora([str(path) for path in paths["train"]], train, dev, test, not paths["dev"])
+def _begun(run_dir: Path | None) -> tuple[bool, np.ndarray | None]:
+    """Of a run that has begun: whether it is an early one, and its pinned audio."""
+    if not run_dir or not any(
+        any(run_dir.glob(name)) for name in ("metrics.jsonl", "checkpoint*", "results.json")
+    ):
+        return False, None
+    try:
+        early = not json.loads(read_text(run_dir / "run.json"))["data"].startswith(STYLE)
+    except (UserError, ValueError, KeyError, TypeError, AttributeError):  # The run folder will say so.
+        return False, None
+    try:
+        return early, np.load(run_dir / PINNED)
+    except (OSError, ValueError, EOFError):
+        return early, None
+
+
+def _audio(dataset: Dataset) -> np.ndarray:
+    audio = np.zeros(len(dataset), AUDIO)
+    audio["samples"], audio["checksum"], audio["bad"] = (
+        dataset.samples,
+        dataset.column("checksum"),
+        dataset.troubled(),
+    )
+    return audio
+
+
+def _restore(dataset: Dataset, audio: np.ndarray, pinned: np.ndarray, share: float) -> Dataset:
+    """Undo, in `audio` too, what files that went bad or were mended would do to a run that has begun.
+
+    The former are still drawn, and are then named and left out of their updates. The latter stay out.
+    """
+    lost, mended = (
+        np.flatnonzero(audio["bad"] & ~pinned["bad"]),
+        np.flatnonzero(~audio["bad"] & pinned["bad"]),
+    )
+    if len(lost) > max(1, share * len(dataset)):
+        raise UserError(
+            f"{len(lost)} utterances have gone bad since the run began, which is over "
+            f"data.max_unusable={share:g}. The first: {dataset.problems[lost[0]]}"
+        )
+    either = audio["bad"] | pinned["bad"]
+    audio[either] = pinned[either]
+    problems = {index: problem for index, problem in dataset.problems.items() if pinned["bad"][index]}
+    problems |= dict.fromkeys(mended.tolist(), "it was unusable when the run began")
+    return replace(
+        dataset, samples=audio["samples"].astype(np.int64), problems=dict(sorted(problems.items()))
+    )
+
+
+def load_corpora(config: DataConfig, seed: int, run_dir: Path | None = None) -> Corpora:
+    paths, (early, pinned) = _paths(config), _begun(run_dir)
+    sets = {"train": scan_dataset(paths["train"], config)}
+    sets |= {split: load_scored(paths[split]) for split in ("dev", "test") if paths[split]}
+    audio, first = np.concatenate([_audio(one) for one in sets.values()]), 0
+    if pinned is not None and (pinned.dtype, pinned.shape) == (AUDIO, audio.shape):
+        for split, dataset in sets.items():
+            part = slice(first, first := first + len(dataset))
+            sets[split] = _restore(dataset, audio[part], pinned[part], config.max_unusable)
+    if not paths["dev"]:
+        sets["train"], sets["dev"] = map(sets["train"].subset, hold_out(sets["train"], seed))
+    names = [str(path) for path in paths["train"]]
+    return Corpora(names, sets["train"], sets["dev"], sets.get("test"), not paths["dev"], early, audio)

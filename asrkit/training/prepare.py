@@ -7,11 +7,12 @@ import torch
 
 from asrkit.config.schema import Config
 from asrkit.data.batch import Loader
+from asrkit.data.dataset import Dataset
 from asrkit.data.plan import Plan
 from asrkit.data.sampler import Sampler
+from asrkit.data.store import Table, remembered
 from asrkit.data.trainset import TrainSet
 from asrkit.decode.evaluation import sample, waves
-from asrkit.errors import UserError
 from asrkit.files import model_dir
 from asrkit.losses.combiner import Combiner
 from asrkit.losses.registry import build_terms, expand_fields, heads
@@ -22,6 +23,8 @@ from asrkit.model.network import Network
 from asrkit.model.spec import ModelSpec, Shape
 from asrkit.text import Tokenizer, train_tokenizer
 from asrkit.training import warm_start
+from asrkit.training.checks import Unusable as Unusable
+from asrkit.training.checks import unknown_tokens, usable, warn_of_leaks
 from asrkit.training.corpora import Corpora
 from asrkit.training.emphasis import emphasis
 from asrkit.training.monitor import say
@@ -29,7 +32,6 @@ from asrkit.training.sizing import choose_budget, choose_model, choose_rate
 from asrkit.training.step import Stepper
 
 STATISTICS_SECONDS = 1200
-NAMED_SKIPS = 20  # on the terminal; the run folder lists them all
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Job:
         return (
             f"Train: {len(self.data.dataset)} utterances, {self.data.seconds.sum() / 3600:.2f} h. "
             f"Dev: {len(corpora.dev)}{held_out}. Test: {len(corpora.test or ())}.\n"
+            f"{unknown_tokens(self.data, corpora, self.tokenizer)}\n"
             f"Model: {size / 1e6:.1f}M parameters, {spec.vocabulary} tokens, "
             f"{spec.shape.layers} x {spec.shape.dim}, "
             f"{spec.shape.subsampling}x subsampling, heads {', '.join([*spec.heads, *spec.tags])}; "
@@ -63,31 +66,29 @@ class Job:
         )
 
 
-def _usable(data: TrainSet, shape: Shape, max_seconds: float) -> tuple[TrainSet, list[dict[str, str]]]:
-    reasons = dict(data.unusable(shape.subsampling, max_seconds))
-    skipped = [
-        {"id": data.dataset[i].id, "origin": data.dataset[i].origin, "reason": why}
-        for i, why in reasons.items()
-    ]
-    for one in skipped[:NAMED_SKIPS]:
-        say("Skipping {id} ({origin}): {reason}".format(**one))
-    if len(skipped) > NAMED_SKIPS:
-        say(f"Skipping {len(skipped)} utterances in all; skipped.jsonl in the run folder names each.")
-    if len(skipped) == len(data.dataset):
-        raise UserError("no training utterance is usable; the reasons are above")
-    return data.without(list(reasons)), skipped
+def _tokenizer(config: Config, train: Dataset, known: Tokenizer | None) -> Tokenizer:
+    """A new tokenizer, or `known` with the new characters. A restart need not read all the text again."""
+
+    def build(_: object) -> Table:
+        texts = (utterance.text for utterance in train)
+        made = (
+            warm_start.extend(known, texts)
+            if known
+            else train_tokenizer(texts, config.tokenizer, config.text)
+        )
+        return Table({"tokens": made.tokens, "pieces": made.piece_model}, {})
+
+    key = train.labels(), config.tokenizer, config.text, known and (known.tokens, known.piece_model)
+    notes = remembered("tokenizer", train.names, key, build).notes
+    return Tokenizer(notes["tokens"], config.text, notes["pieces"])
 
 
 def _fill_in(config: Config, corpora: Corpora) -> tuple[Config, Tokenizer, TrainSet, Network | None]:
     """The tokenizer and the encoded text, and from them the model's shape. The network is `init`'s."""
-    source, texts = None, (utterance.text for utterance in corpora.train)
-    if config.init:
-        source, tokenizer = load_model(model_dir(config.init))
-        model = warm_start.inherit_shape(config.model, source)
-        config = replace(config, model=model, text=tokenizer.normalizer)
-        tokenizer = warm_start.extend(tokenizer, texts)
-    else:
-        tokenizer = train_tokenizer(texts, config.tokenizer, config.text)
+    source, known = load_model(model_dir(config.init)) if config.init else (None, None)
+    if source and known:
+        config = replace(config, model=warm_start.inherit_shape(config.model, source), text=known.normalizer)
+    tokenizer = _tokenizer(config, corpora.train, known)
     data = TrainSet.encode(corpora.train, tokenizer)
     return replace(config, model=choose_model(config.model, data)), tokenizer, data, source
 
@@ -106,9 +107,14 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     torch.manual_seed(config.seed)
     config, tokenizer, data, source = _fill_in(config, corpora)
     shape = Shape(**asdict(config.model))
-    data, skipped = _usable(data, shape, config.data.max_seconds)
-    if shared := corpora.overlap():
-        say(f"Warning: {shared} dev or test utterances are also trained on, which flatters the results.")
+    # A model that only tags needs no text.
+    rules = replace(
+        config.data, keep_empty=config.data.keep_empty or not heads(build_terms(config.objective))
+    )
+    if corpora.early:
+        rules = replace(rules, keep_empty=True, max_unusable=1)
+    data, skipped = usable(data, shape.subsampling, rules)
+    warn_of_leaks(corpora)
     config = replace(
         config,
         optim=choose_rate(config.optim, shape.dim),
@@ -125,7 +131,7 @@ def prepare(config: Config, corpora: Corpora) -> Job:
 
     assert config.train.batch_seconds
     plan = Plan(sampler, data.seconds, config.train.batch_seconds, config.seed)
-    loader = Loader(data, config.augment, shape.subsampling, config.seed)
+    loader = Loader(data, config.augment, shape.subsampling, config.seed, config.train.workers, config.data)
     if any(term.digest for term in terms.values()):
         stepper.probe(loader.load(next(plan.updates()))[: max(4, sampler.group)])
     stressed = emphasis(plan, terms, data.dataset.corpus, corpora.names)

@@ -1,0 +1,99 @@
+"""Looking through corpora for what training would skip, and for what would flatter a result."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations
+from pathlib import Path
+
+import numpy as np
+
+from asrkit.checking.findings import Findings, Misfit, Problem, Summary
+from asrkit.config.overrides import parse
+from asrkit.config.schema import CheckConfig
+from asrkit.data.audio import SAMPLE_RATE
+from asrkit.data.corpora import find_sets, root_sets
+from asrkit.data.dataset import Dataset, scan_dataset
+from asrkit.data.frames import encoder_frames, feature_frames
+from asrkit.data.leaks import shared_audio, shared_speakers
+from asrkit.data.trainset import TrainSet
+from asrkit.errors import UserError
+from asrkit.files import model_dir
+from asrkit.text import train_tokenizer
+
+SUBSAMPLING = 4  # unless it is given; training chooses more only where nearly every transcript still fits
+STATED_SLACK = 0.5  # seconds: a duration may have been rounded to whole ones
+
+Given = str | os.PathLike[str]
+
+
+def check(
+    data: Given | Sequence[Given], overrides: Sequence[str] = (), model: Given | None = None
+) -> Findings:
+    config = parse(CheckConfig, list(overrides))
+    folder = model_dir(model) if model else None
+    named = _sets([data] if isinstance(data, str | os.PathLike) else data, config)
+    sets = [(name, scan_dataset(paths, config.data)) for name, paths in named]
+    summaries, problems, usable = [], [], []
+    for name, dataset in sets:
+        reasons = _unusable(dataset, config)
+        problems += [Problem(**dataset.describe(index, reason)) for index, reason in reasons.items()]
+        usable.append(dataset.subset(np.delete(np.arange(len(dataset)), list(reasons))))
+        summaries.append(Summary.of(name, usable[-1], len(reasons)))
+        problems += _misstated(usable[-1])
+    for (name, earlier), (_, later) in combinations(sets, 2):
+        problems += _leaks(name, earlier, later)
+    ranking: list[Misfit] = []
+    if folder:
+        from asrkit.checking.misfits import rank  # Only this needs torch.
+
+        ranking = rank(folder, usable, config)
+    speakers = np.unique(np.concatenate([one.column("speaker") for one in usable]))
+    return Findings(summaries, int(np.count_nonzero(speakers)), problems, ranking)
+
+
+def _sets(given: Sequence[Given], config: CheckConfig) -> list[tuple[str, list[Path]]]:
+    """Each set's name and files. A corpus's folder gives one for each of its splits."""
+    keys, sets = config.data, []
+    for path in (Path(one) for one in (*given, keys.root) if one is not None):
+        splits = ("train", "dev", "test") if path.expanduser().is_dir() else ()
+        found = {f"{path} ({split})": paths for split in splits if (paths := root_sets(path, split, keys))}
+        sets += found.items() if len(found) > 1 else [(str(path), next(iter(found.values()), [path]))]
+    for split in ("train", "dev", "test"):
+        if paths := [path for one in getattr(keys, split) for path in find_sets(one, split, keys)]:
+            sets.append((f"data.{split}", paths))
+    if not sets:
+        raise UserError("nothing to check; give a manifest or a corpus's folder")
+    return sets
+
+
+def _unusable(dataset: Dataset, config: CheckConfig) -> dict[int, str]:
+    """What training would skip. Only the texts that could be too long or empty are tokenised."""
+    subsampling, most = config.model.subsampling or SUBSAMPLING, config.data.max_seconds
+    tight = encoder_frames(feature_frames(dataset.samples), subsampling) < dataset.column("frames")
+    doubtful = np.flatnonzero((tight | (dataset.samples > most * SAMPLE_RATE)) & ~dataset.troubled())
+    reasons = dict(dataset.problems)
+    if len(doubtful):
+        part = dataset.subset(doubtful)
+        texts = (one.text for one in (part if config.tokenizer.kind == "char" else dataset))
+        tokenizer = train_tokenizer(chain(texts, "a"), config.tokenizer, config.text)  # All might be empty.
+        found = TrainSet.encode(part, tokenizer, "check").unusable(subsampling, most, config.data.keep_empty)
+        reasons |= {int(doubtful[index]): reason for index, reason in found}
+    return dict(sorted(reasons.items()))
+
+
+def _misstated(dataset: Dataset) -> Iterator[Problem]:
+    stated, seconds = dataset.column("duration"), dataset.samples / SAMPLE_RATE
+    for index in np.flatnonzero(np.abs(stated - seconds) > STATED_SLACK).tolist():
+        reason = f"its duration is given as {stated[index]:g} s, but it lasts {seconds[index]:.2f} s"
+        yield Problem(**dataset.describe(index, reason), usable=True)
+
+
+def _leaks(name: str, earlier: Dataset, later: Dataset) -> Iterator[Problem]:
+    for index, other in shared_audio(earlier, later).items():
+        reason = f"leak: its audio is also in {name}, as {earlier[other].id} ({earlier[other].origin})"
+        yield Problem(**later.describe(index, reason), usable=True)
+    for index, count in shared_speakers(earlier, later).items():
+        reason = (
+            f"leak: its speaker {later[index].speaker}, who has {count} utterances here, is also in {name}"
+        )
+        yield Problem(**later.describe(index, reason), usable=True)

@@ -1,0 +1,33 @@
+"""`asrkit data check`."""
+
+import argparse
+import os
+import re
+from typing import Any
+
+from asrkit.cli.score import show
+
+SETTING = re.compile(r"\+*[A-Za-z_][\w.]*=")
+
+
+def add_parser(commands: Any) -> None:
+    data = commands.add_parser("data", help="check corpora")
+    parser = data.add_subparsers(title="commands", metavar="COMMAND", required=True).add_parser(
+        "check", help="hours, speakers, lengths and problems of corpora, and leaks between them"
+    )
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="DATA|key=value",
+        help="manifests or corpus folders; data.*, text.*, tokenizer.*, model.subsampling and device",
+    )
+    parser.add_argument("--model", help="rank the transcripts by how badly they fit what this model hears")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=_check)
+
+
+def _check(args: argparse.Namespace) -> None:
+    from asrkit.checking import check
+
+    settings = [word for word in args.words if SETTING.match(word) and not os.path.exists(word)]
+    show(check([word for word in args.words if word not in settings], settings, args.model), args.json)

@@ -1,0 +1,150 @@
+"""What each recording of a corpus turns out to be, from decoding it once. The findings outlive the audio."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from asrkit.data import store
+from asrkit.data.audio import Recording, decoding, mono_blocks
+from asrkit.data.cache import PIECE, AudioCache, Piece, key_of
+from asrkit.data.index import Index
+from asrkit.data.source import Source
+from asrkit.errors import UserError
+
+SAVE_SECONDS = 60  # the most work that a kill loses
+TYPES = ("u8", "i4", "i4", "?", "?", "u8", "u8")
+
+
+class Measure(NamedTuple):
+    key: int = 0  # 0 if the recording was not opened
+    length: int = 0  # at 16 kHz; 0 if it is unreadable
+    rate: int = 0
+    damaged: bool = False
+    seekable: bool = True
+    sound: int = 0  # a hash of the samples, which survives a lossless conversion
+    checksum: int = 0  # a hash of the bytes, which no version of a decoder changes
+
+
+@dataclass(frozen=True)
+class Survey:
+    columns: dict[str, np.ndarray]  # the fields of Measure, by recording, and at -1 those of none
+    failures: dict[int, str]  # why, by recording. These are not stored, since the cause may pass.
+
+
+def measure(source: Source, key: int, cache: AudioCache) -> Measure:
+    """Decode a recording in bounded memory. If it is a single piece, that is cached on the way."""
+    length, sound, checksum = 0, sha256(), sha256()
+    with decoding(source) as decoder:
+        for block in mono_blocks(decoder, source.channel):
+            length += len(block)
+            sound.update(np.ascontiguousarray(block).data)
+        if not length:
+            raise UserError("holds no samples; replace the file")
+        decoder.file.seek(0)
+        while data := decoder.file.read(2**20):
+            checksum.update(data)
+    if length <= PIECE and not cache.full:
+        cache.keep(key, 0, True, Piece.of(Recording(block, decoder.damaged)))
+    hashes = (int.from_bytes(one.digest()[:8], "little") for one in (sound, checksum))
+    return Measure(
+        key, length, decoder.rate, decoder.damaged, decoder.seekable and not decoder.damaged, *hashes
+    )
+
+
+def survey(index: Index, cache: AudioCache, trust: bool) -> Survey:
+    """Measure what is new or changed. With `trust`, only where an utterance has no stated length."""
+    wanted = np.full(len(index.firsts) + 1, not trust)
+    for part in store.chunks(len(index)) if trust else ():
+        wanted[index.columns["recording"][part][np.isnan(index.stated(part))]] = True
+    wanted[-1] = False
+    keys, failures = np.zeros(len(wanted), np.uint64), {}
+    for recording in np.flatnonzero(wanted):
+        source = Source.of(index[index.firsts[recording]])
+        keys[recording] = key_of(source, stamp := source.stamp())
+        if not stamp:
+            failures[int(recording)] = f"{source}: no such file; check the path"
+            wanted[recording] = False
+    if not wanted.any():
+        return Survey(
+            {name: np.broadcast_to(one, len(keys)) for name, one in _blank(1).items()} | {"key": keys},
+            failures,
+        )
+    with store.locked("survey", (index.name, trust)) as path:
+        table = store.load(path)
+        if not table or not np.array_equal(table.arrays["key"], keys):
+            table = _gather(path, keys)
+        if len(missing := np.flatnonzero(wanted & (table.arrays["length"] == 0))):
+            table = _complete(path, table, _measure_all(index, missing, keys, cache, failures))
+    return Survey({name: table.arrays[name] for name in Measure._fields}, failures)
+
+
+def _blank(size: int) -> dict[str, np.ndarray]:
+    return {name: np.full(size, *kind) for name, *kind in zip(Measure._fields, Measure(), TYPES, strict=True)}
+
+
+def _gather(path: Path, keys: np.ndarray) -> store.Table:
+    """A new survey, with all that this corpus's last one and those of other corpora know of these keys."""
+    columns, order = _blank(len(keys)) | {"key": keys}, keys.argsort()
+    ordered = keys[order]
+    for table in filter(None, map(store.load, path.parent.glob("[!.]*.survey"))):
+        for part in store.chunks(len(table.arrays["key"])):
+            theirs, ours = store.find(ordered, table.arrays["key"][part])
+            known = table.arrays["length"][part][theirs] > 0
+            for name, column in columns.items():
+                column[order[ours[known]]] = table.arrays[name][part][theirs[known]]
+    return store.save(path, lambda _: store.Table({}, columns))
+
+
+def _complete(path: Path, table: store.Table, measures: Iterator[tuple[int, Measure]]) -> store.Table:
+    columns: dict[str, np.ndarray] = {}
+    saved = monotonic()
+    try:
+        for recording, found in measures:
+            columns = columns or {name: table.arrays[name].copy() for name in Measure._fields}
+            for name, value in reversed(found._asdict().items()):  # The length, near the last, marks it done.
+                columns[name][recording] = value
+            if monotonic() - saved > SAVE_SECONDS:
+                store.save(path, lambda _: store.Table({}, columns))  # noqa: B023
+                saved = monotonic()
+    finally:
+        if columns:
+            table = store.save(path, lambda _: store.Table({}, columns))
+    return table
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _measure_all(
+    index: Index, recordings: np.ndarray, keys: np.ndarray, cache: AudioCache, failures: dict[int, str]
+) -> Iterator[tuple[int, Measure]]:
+    """On every core, only a few files ahead of the consumer."""
+    pending: deque[tuple[int, Future[Measure]]] = deque()
+
+    def finish(ahead: int) -> Iterator[tuple[int, Measure]]:
+        while len(pending) > ahead:
+            recording, future = pending.popleft()
+            try:
+                yield recording, future.result()
+            except UserError as error:
+                failures[recording] = str(error)
+
+    pool = ThreadPoolExecutor(threads := cores())
+    try:
+        for one in tqdm(recordings, "decoding audio", unit="file", disable=None, leave=False, delay=1):
+            source = Source.of(index[index.firsts[one]])
+            pending.append((int(one), pool.submit(measure, source, int(keys[one]), cache)))
+            yield from finish(4 * threads)
+        yield from finish(0)
+    finally:
+        pool.shutdown(cancel_futures=True)

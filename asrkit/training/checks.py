@@ -1,0 +1,62 @@
+"""The checks of `asrkit data check`, as training makes them before it starts."""
+
+import numpy as np
+
+from asrkit.config.schema import DataConfig
+from asrkit.data.dataset import NAMED
+from asrkit.data.leaks import shared_audio, shared_speakers
+from asrkit.data.store import chunks
+from asrkit.data.trainset import TrainSet
+from asrkit.errors import UserError
+from asrkit.text import Tokenizer
+from asrkit.text.tokenizer import UNKNOWN
+from asrkit.training.corpora import Corpora
+from asrkit.training.monitor import say
+
+
+class Unusable(UserError):
+    """Too much of the training data cannot be used."""
+
+    def __init__(self, message: str, skipped: list[dict[str, str]]):
+        super().__init__(message)
+        self.skipped = skipped
+
+
+def usable(data: TrainSet, subsampling: int, config: DataConfig) -> tuple[TrainSet, list[dict[str, str]]]:
+    """What can be trained on, and the id, origin and reason of each utterance that cannot."""
+    reasons = dict(data.unusable(subsampling, config.max_seconds, config.keep_empty))
+    skipped = [data.dataset.describe(index, reason) for index, reason in reasons.items()]
+    for one in skipped[:NAMED]:
+        say("Skipping {id} ({origin}): {reason}".format(**one))
+    if (share := len(skipped) / len(data.dataset)) == 1:
+        raise Unusable("no training utterance is usable; the reasons are above", skipped)
+    if share > config.max_unusable:
+        raise Unusable(
+            f"{len(skipped)} of {len(data.dataset)} training utterances ({share:.1%}) are unusable, which is "
+            f"over data.max_unusable={config.max_unusable:g}; mend them or raise that",
+            skipped,
+        )
+    if len(skipped) > NAMED:
+        say(f"Skipping {len(skipped)} utterances in all; skipped.jsonl in the run folder names each.")
+    return data.without(list(reasons)), skipped
+
+
+def warn_of_leaks(corpora: Corpora) -> None:
+    scored = [one for one in (corpora.dev, corpora.test) if one]
+    if shared := sum(len(shared_audio(corpora.train, one)) for one in scored):
+        say(f"Warning: {shared} dev or test utterances are also trained on, which flatters the results.")
+    if shared := sum(len(shared_speakers(corpora.train, one)) for one in scored[corpora.held_out :]):
+        say(f"Warning: {shared} dev or test speakers are also in the training data.")
+
+
+def unknown_tokens(data: TrainSet, corpora: Corpora, tokenizer: Tokenizer) -> str:
+    """The share of each set's tokens that the model cannot write."""
+    sets = {"train": data.token_ids}
+    for split, dataset in (("dev", corpora.dev), ("test", corpora.test)):
+        if dataset:
+            sets[split] = np.fromiter((token for one in dataset for token in tokenizer.encode(one.text)), int)
+    rates = {
+        split: sum(np.count_nonzero(ids[part] == UNKNOWN) for part in chunks(len(ids))) / max(len(ids), 1)
+        for split, ids in sets.items()
+    }
+    return f"Unknown tokens: {', '.join(f'{split} {rate:.2%}' for split, rate in rates.items())}."
