@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 from asrkit.errors import UserError
 
 if TYPE_CHECKING:
+    from asrkit.checking import Findings
     from asrkit.decode.recognizer import Recognizer
     from asrkit.decode.tune import Tuning
     from asrkit.scoring import Comparison, Report
     from asrkit.scoring.pairing import Fields
     from asrkit.training.run import Run
 
-__all__ = ["UserError", "compare", "load", "score", "train", "tune"]
+__all__ = ["UserError", "check", "compare", "load", "score", "train", "tune"]
 
 Overrides = str | Sequence[str] | Mapping[str, object]  # "key=value" strings, or a mapping with the same keys
 Transcripts = str | Sequence[str] | Mapping[str, str] | os.PathLike[str]
@@ -32,10 +33,10 @@ def load(model: str | os.PathLike[str], overrides: Overrides = ()) -> "Recognize
     from asrkit.config.overrides import as_arguments
     from asrkit.decode.settings import open_settings
 
-    folder, config = open_settings(model, as_arguments(overrides))
+    settings = open_settings(model, as_arguments(overrides))
     from asrkit.decode.recognizer import Recognizer
 
-    return Recognizer(folder, config)
+    return Recognizer(*settings)
 
 
 def tune(model: str | os.PathLike[str], data: str | os.PathLike[str], overrides: Overrides = ()) -> "Tuning":
@@ -43,10 +44,22 @@ def tune(model: str | os.PathLike[str], data: str | os.PathLike[str], overrides:
     from asrkit.config.overrides import as_arguments
     from asrkit.decode.settings import open_settings
 
-    folder, config = open_settings(model, as_arguments(overrides))
+    folder, config = open_settings(model, as_arguments(overrides))[:2]
     from asrkit.decode.tune import tune_on
 
     return tune_on(folder, data, config)
+
+
+def check(
+    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    overrides: Overrides = (),
+    model: str | os.PathLike[str] | None = None,
+) -> "Findings":
+    """What is in some corpora and what is wrong with them; with a model, the likeliest wrong labels too."""
+    from asrkit import checking
+    from asrkit.config.overrides import as_arguments
+
+    return checking.check(data, as_arguments(overrides), model)
 
 
 def score(

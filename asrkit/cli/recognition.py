@@ -1,10 +1,13 @@
 """`asrkit evaluate` and `tune`."""
 
 import argparse
+import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import asrkit
-from asrkit.cli.score import show
+from asrkit.cli.score import add_report_options, show
 
 KEYS = "decode.*, score.* and device"
 
@@ -22,13 +25,37 @@ def add_parser(commands: Any) -> None:
         return parser
 
     evaluate = command("evaluate", "the error rates of a model on a corpus", _evaluate, "test")
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument(
+        "-o",
+        "--output",
+        metavar="FOLDER",
+        help="for the transcripts and the HTML report (default: evaluations/ in the run folder)",
+    )
+    add_report_options(evaluate)
     command("tune", "choose and store the method, LM weight and bonus", _tune, "dev")
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    show(asrkit.load(args.model, args.words).evaluate(args.data), args.json)
+    from asrkit.scoring.results import PAGE, check_folder
+
+    if args.output is not None:
+        check_folder(Path(args.output).expanduser())
+    from asrkit.ranks import joined
+
+    with joined():
+        recognizer, folder = asrkit.load(args.model, args.words), None
+        evaluation, data = recognizer.evaluate(args.data), os.path.abspath(os.path.expanduser(args.data))
+        try:
+            folder = evaluation.save(args.output, recognizer.folder, data)
+        finally:  # The figures have been paid for, whether or not they could be saved.
+            report = evaluation.report and evaluation.report.showing(args.by)
+            show(replace(evaluation, report=report), args.json, folder=folder and str(folder))
+        if folder and not args.json:
+            print(f"Report: {folder / PAGE}")
 
 
 def _tune(args: argparse.Namespace) -> None:
-    print(asrkit.tune(args.model, args.data, args.words))
+    from asrkit.ranks import joined
+
+    with joined():
+        print(asrkit.tune(args.model, args.data, args.words))

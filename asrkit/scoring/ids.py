@@ -14,9 +14,9 @@ def plain(name: str) -> str:
     return _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), name)
 
 
-def with_speaker(name: str, speaker: str | None) -> str:
+def with_speaker(name: str, speaker: object) -> str:
     """An id for a trn file, where all before the first hyphen is the speaker."""
-    return plain(speaker or UNKNOWN_SPEAKER).replace("-", "%2D") + "-" + plain(name)
+    return plain(UNKNOWN_SPEAKER if speaker is None else str(speaker)).replace("-", "%2D") + "-" + plain(name)
 
 
 def distinct(names: Iterable[str]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from asrkit.scoring.breakdown import RATES, Errors, Group
 from asrkit.scoring.report import Report
 
 # These bound the file's size, whatever the corpus.
-WORST, CLIP_SECONDS, SHOWN_UNITS, CONFUSIONS, BARS = 20, 30, 400, 12, 30
+WORST, CLIP_SECONDS, SHOWN_UNITS, CONFUSIONS, BARS = 20, 30, 400, 10, 20
 LONGEST_WORD = 12  # characters on average; beyond it the "words" are phrases of a script such as Thai
 
 
@@ -81,8 +81,8 @@ def render(report: Report, results: dict[str, Any], audio: Callable[[int], np.nd
                 Example(name, rows.fields.get("speaker", {}).get(name), counts, pairs, *_clip(audio(row)))
             )
     ranked, charts = confusions.most_common(), rows.breakdowns()
-    if "speaker" in charts:
-        charts["speaker"] = _bars(charts["speaker"], rate)
+    if "speaker" in charts:  # last, since it is the tallest
+        charts["speaker"] = _bars(charts.pop("speaker"), rate)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

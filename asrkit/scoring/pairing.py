@@ -84,6 +84,8 @@ def score_sources(refs: Any, systems: list[Any], config: "ScoringConfig", fields
         if not isinstance(hyps, os.PathLike):
             return hyps
         found = read_file(hyps, config.data)
+        if "pred_text" in found.fields:  # NeMo's output, whose `text` is the reference
+            found.texts = found.fields["pred_text"]
         return found.texts_for(file) if file else found.texts
 
     if file:
