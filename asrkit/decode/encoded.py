@@ -1,21 +1,23 @@
 """Audio through the encoder, in batches, ready for any search."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from asrkit.data.audio import SAMPLE_RATE
-from asrkit.data.frames import HOP
 from asrkit.data.plan import cut
+from asrkit.decode.frames import Frames, fired, placed
 from asrkit.decode.hypothesis import Hypothesis
+from asrkit.decode.pieces import Place, pieces
 from asrkit.decode.settings import Search
+from asrkit.errors import UserError
 from asrkit.model.ctc_head import ctc_clock, ctc_greedy
-from asrkit.model.layout import Packed
+from asrkit.model.layout import Layout, Packed
 from asrkit.model.network import Network
 from asrkit.model.paraformer_head import paraformer_greedy
 
@@ -23,24 +25,15 @@ if TYPE_CHECKING:
     from asrkit.decode.fusion import Fusion
 
 SORTED_SECONDS = 1800  # Audio is held and sorted by length this much at a time.
-PAUSE = 20  # hops
+NO_MEMORY = (
+    "the GPU's memory is too small for one piece of audio; free some, lower decode.beam or set device=cpu"
+)
+T = TypeVar("T")
 
 
-def pieces(wave: np.ndarray, seconds: float) -> Iterator[np.ndarray]:
-    """A recording over twice `seconds` long, cut at its quietest moments into pieces no longer than that.
-
-    A model hears nothing well that is much longer than its training utterances, and attention's cost
-    would grow with the square of the length.
-    """
-    size = int(max(seconds, 5) * SAMPLE_RATE) // HOP * HOP
-    if len(wave) > 2 * size:
-        while len(wave) > size:
-            first = size // HOP // 3
-            energy = np.square(wave[first * HOP : size]).reshape(-1, HOP).sum(1)
-            end = (first + int(np.convolve(energy, np.hanning(PAUSE), "valid").argmin()) + PAUSE // 2) * HOP
-            yield wave[:end]
-            wave = wave[end:]
-    yield wave
+def has_times(network: Network) -> bool:
+    """An attention decoder alone does not say when a token was spoken."""
+    return bool({"ctc", "paraformer"} & set(network.spec.heads))
 
 
 @dataclass
@@ -48,6 +41,8 @@ class Encoded:
     network: Network
     indices: list[int]  # of the recordings; a long one comes as several pieces
     pieces: list[int]
+    places: list[Place]
+    waves: list[np.ndarray]
     encoder_frames: Packed
 
     @cached_property
@@ -72,8 +67,55 @@ class Encoded:
         return {field: head.probabilities(self.encoder_frames).cpu().numpy() for field, head in heads.items()}
 
     @torch.inference_mode()
+    def heard(self) -> list[Frames]:
+        """Each piece's frames, for alignment."""
+        return self._halving(Encoded._heard)
+
+    @torch.inference_mode()
     def search(self, search: Search, fusion: "Fusion | None" = None) -> list[list[Hypothesis]]:
         """Each piece's n-best list. Greedy decoding needs no fusion, and gives no scores."""
+        lists, mute = self._halving(lambda some: some._search(search, fusion)), self._halving(Encoded._mute)
+        return [[Hypothesis((), 0.0)] if empty else found for found, empty in zip(lists, mute, strict=True)]
+
+    def _halving(self, work: Callable[["Encoded"], list[T]]) -> list[T]:
+        """Do the work on the batch, or on its halves if the GPU's memory runs out."""
+        try:
+            return work(self)
+        except torch.OutOfMemoryError:
+            if len(self.indices) == 1:
+                raise UserError(NO_MEMORY) from None
+        for name in ("ctc", "frames", "paraformer"):  # Only here has the exception let go of its tensors.
+            vars(self).pop(name, None)
+        half = len(self.indices) // 2
+        return self._part(0, half)._halving(work) + self._part(half, len(self.indices))._halving(work)
+
+    def _part(self, first: int, end: int) -> "Encoded":
+        rows, layout = slice(first, end), self.encoder_frames.layout
+        values = self.encoder_frames.values[
+            int(layout.lengths[:first].sum()) : int(layout.lengths[:end].sum())
+        ]
+        frames = Packed(values, Layout(layout.lengths[rows], layout.device))
+        return Encoded(
+            self.network, self.indices[rows], self.pieces[rows], self.places[rows], self.waves[rows], frames
+        )
+
+    def _mute(self) -> list[bool]:
+        """Decoders and length bonuses make words of coughs, so in a long recording CTC must hear one."""
+        if "ctc" not in self.network.spec.heads or all(place.whole for place in self.places):
+            return [place.silent for place in self.places]
+        greedy = zip(self.places, self._greedy("ctc"), strict=True)
+        return [place.silent or not (place.whole or tokens) for place, tokens in greedy]
+
+    def _heard(self) -> list[Frames]:
+        layout, subsampling = self.encoder_frames.layout, self.network.spec.shape.subsampling
+        if "ctc" in self.network.spec.heads:
+            tables = layout.split(self.ctc)
+        else:
+            weights = layout.split(layout.unpad(self.network.paraformer.predictor(self.encoder_frames)))
+            tables = list(map(fired, weights, self.paraformer.layout.split(self.paraformer.values)))
+        return [placed(*one, subsampling) for one in zip(tables, self.places, self.waves, strict=True)]
+
+    def _search(self, search: Search, fusion: "Fusion | None") -> list[list[Hypothesis]]:
         if search.greedy:
             return [[Hypothesis(tuple(tokens), 0.0)] for tokens in self._greedy(search.method)]
         assert fusion is not None
@@ -105,24 +147,62 @@ class Encoded:
         return ctc_greedy(self.ctc, self.encoder_frames.layout)
 
 
-def encode(network: Network, waves: Iterable[np.ndarray], batch_seconds: float) -> Iterator[Encoded]:
-    held: list[tuple[int, int, np.ndarray]] = []
-    samples = 0
+_Held = tuple[int, int, Place, np.ndarray]  # the recording's number, the piece's, its place and its samples
+
+
+def _groups(
+    network: Network, waves: Iterable[np.ndarray | Iterable[np.ndarray]], seconds: float, overlap: bool
+) -> Iterator[list[_Held]]:
+    held, samples = [], 0
     for index, wave in enumerate(waves):
-        held += [(index, *piece) for piece in enumerate(pieces(wave, network.spec.longest_seconds))]
-        if (samples := samples + len(wave)) > SORTED_SECONDS * SAMPLE_RATE:
-            yield from _encode(network, held, batch_seconds)
-            held, samples = [], 0
+        blocks = [wave] if isinstance(wave, np.ndarray) else wave
+        for number, (place, piece) in enumerate(pieces(blocks, network.spec.longest_seconds, overlap)):
+            # Only a tag head has anything to learn from silence.
+            held.append(
+                (index, number, place, piece[:0] if place.silent and not network.spec.tags else piece)
+            )
+            if (samples := samples + place.size) > seconds * SAMPLE_RATE:
+                yield held
+                held, samples = [], 0
     if held:
-        yield from _encode(network, held, batch_seconds)
+        yield held
 
 
 @torch.inference_mode()
-def _encode(
-    network: Network, held: list[tuple[int, int, np.ndarray]], batch_seconds: float
+def _encode(network: Network, held: list[_Held]) -> Encoded:
+    indices, numbers, places, waves = zip(*held, strict=True)
+    features = network.features(waves)
+    frames = network.encoder(Packed(network.features.normalise(features.values), features.layout))[-1]
+    return Encoded(network, list(indices), list(numbers), list(places), list(waves), frames)
+
+
+def _batches(held: list[_Held], limit: float) -> list[list[_Held]]:
+    seconds = np.array([len(wave) / SAMPLE_RATE for *_, wave in held])
+    return [[held[row] for row in rows] for rows in cut(seconds, limit)]
+
+
+def encode(
+    network: Network,
+    waves: Iterable[np.ndarray | Iterable[np.ndarray]],
+    batch_seconds: float,
+    aligning: bool = False,
 ) -> Iterator[Encoded]:
-    for rows in cut(np.array([len(wave) / SAMPLE_RATE for *_, wave in held]), batch_seconds):
-        indices, numbers, waves = zip(*(held[row] for row in rows), strict=True)
-        features = network.features(waves)
-        frames = network.encoder(Packed(network.features.normalise(features.values), features.layout))[-1]
-        yield Encoded(network, list(indices), list(numbers), frames)
+    """Batches of pieces. A wave may come as a stream of blocks, and is then never held whole.
+
+    For `aligning`, the pieces never overlap, and stray from their order by no more than a batch.
+    """
+    sorted_seconds = min(batch_seconds, SORTED_SECONDS) if aligning else SORTED_SECONDS
+    for held in _groups(network, waves, sorted_seconds, has_times(network) and not aligning):
+        todo = _batches(held, batch_seconds)[::-1]
+        held.clear()
+        while todo:
+            try:
+                batch = _encode(network, todo[-1])
+            except torch.OutOfMemoryError:
+                if len(todo[-1]) == 1:
+                    raise UserError(NO_MEMORY) from None
+                batch_seconds = sum(len(wave) + 1 for *_, wave in todo[-1]) / SAMPLE_RATE / 2
+                todo = _batches([one for some in todo for one in some], batch_seconds)[::-1]
+                continue
+            todo.pop()
+            yield batch

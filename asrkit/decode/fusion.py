@@ -29,10 +29,14 @@ class Fusion:
 
     @classmethod
     def build(
-        cls, tokenizer: Tokenizer, lm: LanguageModel | None = None, hotwords: Path | None = None
+        cls,
+        tokenizer: Tokenizer,
+        lm: LanguageModel | None = None,
+        hotwords: Path | None = None,
+        encoding: str | None = None,
     ) -> Self:
         alphabet = Alphabet(tokenizer)
-        listed = [] if hotwords is None else read_hotwords(hotwords, tokenizer, alphabet)
+        listed = [] if hotwords is None else read_hotwords(hotwords, tokenizer, alphabet, encoding)
         phrases = _read_only(build_hotwords({h.symbols: h.reward for h in listed}, alphabet))
         # A kernel has one signature, so a part that is absent is an empty one of the same type.
         table, token_ids, lexicon = (

@@ -1,131 +1,151 @@
 """A trained model, ready to transcribe."""
 
-import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from asrkit.config.schema import InferenceConfig
-from asrkit.data.audio import SAMPLE_RATE, conform, load_audio
-from asrkit.data.dataset import Dataset
-from asrkit.decode.encoded import Encoded, encode
-from asrkit.decode.evaluation import Evaluation, evaluate, load_scored, waves
+from asrkit.data.audio import SAMPLE_RATE
+from asrkit.decode.encoded import Encoded, encode, has_times
+from asrkit.decode.frames import Frames
+from asrkit.decode.hypothesis import Hypothesis
 from asrkit.decode.settings import Tuned, lm_path, resolve
+from asrkit.decode.sources import Audio, Blocks, PathLike, blocks, is_one, read_ahead
 from asrkit.decode.transcript import Collector, TagCollector, Transcript
+from asrkit.decode.words import time_text
 from asrkit.errors import UserError
-from asrkit.files import model_dir
 from asrkit.model.device import choose_device
 from asrkit.model.folder import load_model
 from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:
+    from asrkit.data.dataset import Dataset
+    from asrkit.decode.evaluation import Evaluation
     from asrkit.decode.fusion import Fusion
 
-PathLike = str | os.PathLike[str]
-Samples = np.ndarray | torch.Tensor
-Audio = PathLike | Samples | tuple[Samples, int]
 
-
-def build_fusion(tokenizer: Tokenizer, lm: Path | None, hotwords: str | None) -> "Fusion":
+def build_fusion(
+    tokenizer: Tokenizer, lm: Path | None, hotwords: str | None, encoding: str | None = None
+) -> "Fusion":
     from asrkit.decode.fusion import Fusion
     from asrkit.lm import load_lm
 
-    return Fusion.build(
-        tokenizer, load_lm(lm) if lm else None, Path(hotwords).expanduser() if hotwords else None
-    )
-
-
-def _is_one(audio: Any) -> bool:
-    with_rate = (
-        isinstance(audio, tuple) and len(audio) == 2 and isinstance(audio[1], int | float | np.integer)
-    )
-    return with_rate or isinstance(audio, str | os.PathLike | Samples)
-
-
-def _load(audio: Audio, rate: int | None) -> np.ndarray:
-    if isinstance(audio, str | os.PathLike):
-        return load_audio(Path(audio).expanduser())
-    samples, rate = audio if isinstance(audio, tuple) else (audio, rate)
-    if rate is None:
-        raise UserError("an array needs its sample rate: pass (array, rate) or sample_rate=rate")
-    if isinstance(samples, torch.Tensor):
-        samples = (samples.float() if samples.is_floating_point() else samples).numpy(force=True)
-    return conform(samples, rate)
-
-
-def _load_ahead(audios: Iterable[Audio], rate: int | None) -> Iterator[Future[np.ndarray]]:
-    """In order, on all cores, and only a few files ahead of the reader."""
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool:
-        loading: deque[Future[np.ndarray]] = deque()
-        for audio in audios:
-            loading.append(pool.submit(_load, audio, rate))
-            if len(loading) > 4 * threads:
-                yield loading.popleft()
-        yield from loading
+    phrases = Path(hotwords).expanduser() if hotwords else None
+    return Fusion.build(tokenizer, load_lm(lm) if lm else None, phrases, encoding)
 
 
 class Recognizer:
-    def __init__(self, model: PathLike, config: InferenceConfig):
-        self.folder, self.config = model_dir(model), config
-        self.network, self.tokenizer = load_model(self.folder, choose_device(config.device))
-        tuned, heads = Tuned.load(self.folder), self.network.spec.heads
-        self.search = resolve(config.decode, tuned, heads) if heads or config.decode.method else None
+    """Made by `asrkit.load`. Audio is a path, or an array with its rate, of any length."""
+
+    def __init__(self, folder: Path, config: InferenceConfig, tuned: Tuned | None = None):
+        self.folder, self.config = folder, config
+        self.network, self.tokenizer = load_model(folder, choose_device(config.device))
+        tuned, heads = tuned or Tuned.load(folder), self.network.spec.heads
+        lm = lm_path(config.decode, tuned, folder)
+        self.search = resolve(config.decode, tuned, heads, lm) if heads or config.decode.method else None
+        self.has_times = has_times(self.network)
         self.fusion = None
         if self.search and not self.search.greedy:
-            lm = lm_path(config.decode, tuned, self.folder) if self.search.lm_weight else None
-            self.fusion = build_fusion(self.tokenizer, lm, config.decode.hotwords)
-
-    def encode(self, dataset: Dataset) -> Iterator[Encoded]:
-        return encode(self.network, waves(dataset), self.config.decode.batch_seconds)
-
-    def recognize(
-        self, audio: Audio | Iterable[Audio], sample_rate: int | None = None, keep_going: bool = False
-    ) -> list[Transcript]:
-        """Text, n-best list and tags for each recording. With `keep_going`, a bad one gets an `error`."""
-        errors: dict[int, str] = {}
-
-        def wave(index: int, loading: Future[np.ndarray]) -> np.ndarray:
-            if keep_going and isinstance(loading.exception(), UserError):
-                errors[index] = str(loading.exception())
-                return np.zeros(0, np.float32)
-            return loading.result()
-
-        audios: Any = [audio] if _is_one(audio) else audio
-        loaded = starmap(wave, enumerate(_load_ahead(audios, sample_rate)))
-        found, tags = Collector(self.tokenizer), TagCollector()
-        for batch in encode(self.network, loaded, self.config.decode.batch_seconds):
-            tags.add(batch)
-            if self.search:
-                found.add(batch, batch.search(self.search, self.fusion))
-        transcripts = [
-            Transcript(found.text(index) if self.search else "", found.nbest(index) if self.fusion else [])
-            for index in range(len(tags))
-        ]
-        for name, spec in self.network.spec.tags.items():
-            for transcript, row in zip(transcripts, tags.probabilities(name), strict=True):
-                shares = transcript.tag_probabilities[name] = dict(
-                    zip(spec.classes, row.tolist(), strict=True)
-                )
-                present = [one for one, share in shares.items() if share > 0.5]
-                transcript.tags[name] = (
-                    present if spec.classifier == "multilabel" else spec.classes[row.argmax()]
-                )
-        return [Transcript("", error=errors[i]) if i in errors else one for i, one in enumerate(transcripts)]
+            weighed = lm if self.search.lm_weight else None
+            self.fusion = build_fusion(self.tokenizer, weighed, config.decode.hotwords, config.data.encoding)
 
     def transcribe(self, audio: Audio | Iterable[Audio], sample_rate: int | None = None) -> str | list[str]:
-        """The text of one recording, or a list for several. Each is a path, or an array with its rate."""
-        texts = [transcript.text for transcript in self.recognize(audio, sample_rate)]
-        return texts[0] if _is_one(audio) else texts
+        """The text of one recording, or a list for several."""
+        texts = [transcript.text for transcript in self.each(audio, sample_rate)]
+        return texts[0] if is_one(audio) else texts
 
-    def evaluate(self, data: PathLike) -> Evaluation:
-        dataset, searches = load_scored([Path(data)]), [self.search] if self.search else []
+    def recognize(
+        self,
+        audio: Audio | Iterable[Audio],
+        sample_rate: int | None = None,
+        keep_going: bool = False,
+        timestamps: bool = False,
+    ) -> list[Transcript]:
+        """Text, n-best list and tags for each recording. With `keep_going`, a bad one gets an `error`."""
+        return list(self.each(audio, sample_rate, keep_going, timestamps))
+
+    def each(
+        self,
+        audio: Audio | Iterable[Audio],
+        sample_rate: int | None = None,
+        keep_going: bool = False,
+        timestamps: bool = False,
+    ) -> Iterator[Transcript]:
+        """As `recognize`, but each transcript comes when it is ready, and none is kept."""
+        if timestamps:
+            self._check_times()
+        errors: dict[int, str] = {}
+
+        def guarded(index: int, wave: Blocks) -> Blocks:
+            try:
+                yield from wave
+            except UserError as error:
+                if not keep_going:
+                    raise
+                errors[index] = str(error)
+
+        audios: Any = [audio] if is_one(audio) else audio
+        waves = starmap(guarded, enumerate(read_ahead(audios, sample_rate)))
+        found, tags, index = Collector(self.tokenizer, timestamps), TagCollector(), 0
+        for batch in encode(self.network, waves, self.config.decode.batch_seconds):
+            tags.add(batch)
+            nothing = [[Hypothesis((), 0.0)]] * len(batch.indices)
+            found.add(batch, batch.search(self.search, self.fusion) if self.search else nothing)
+            del batch  # Its posteriors must not outlast it into the next one.
+            while found.has(index):
+                transcript = self._tagged(found.pop(index), tags.pop(index))
+                yield Transcript("", error=errors.pop(index)) if index in errors else transcript
+                index += 1
+
+    def _tagged(self, transcript: Transcript, probabilities: dict[str, np.ndarray]) -> Transcript:
+        for name, row in probabilities.items():
+            spec = self.network.spec.tags[name]
+            shares = transcript.tag_probabilities[name] = dict(zip(spec.classes, row.tolist(), strict=True))
+            present = [one for one, share in shares.items() if share > 0.5]
+            transcript.tags[name] = present if spec.classifier == "multilabel" else spec.classes[row.argmax()]
+        return transcript if self.fusion else replace(transcript, nbest=[])
+
+    def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Transcript:
+        """The times of a given transcript's words, which keep their spelling and punctuation."""
+        self._check_times()
+        if not is_one(audio) or not isinstance(text, str):
+            raise UserError("align takes one recording, and its transcript as one string")
+        seconds = 0.0
+
+        def heard() -> Iterator[Frames]:
+            nonlocal seconds
+            early: dict[int, Frames] = {}
+            due = 0
+            for batch in encode(
+                self.network, [blocks(audio, sample_rate)], self.config.decode.batch_seconds, True
+            ):
+                seconds = max(seconds, *(place.end for place in batch.places))
+                early |= zip(batch.pieces, batch.heard(), strict=True)
+                while due in early:
+                    yield early.pop(due)
+                    due += 1
+
+        words, tokens = time_text(self.tokenizer, text, heard())
+        return Transcript(text.strip(), seconds=seconds, words=words, tokens=tokens)
+
+    def _check_times(self) -> None:
+        if not self.has_times:
+            raise UserError(
+                f"{self.folder}: timestamps need a CTC or Paraformer head; "
+                "add one with `asrkit train init=MODEL objective=hybrid data.train=PATH`"
+            )
+
+    def encode(self, dataset: "Dataset") -> Iterator[Encoded]:
+        return encode(self.network, map(dataset.audio, range(len(dataset))), self.config.decode.batch_seconds)
+
+    def evaluate(self, data: PathLike) -> "Evaluation":
+        from asrkit.decode.evaluation import evaluate, load_scored  # Transcribing starts sooner without.
+
+        dataset, searches = load_scored([Path(data)], self.config.data), [self.search] if self.search else []
         if self.fusion:  # Load the kernels now, so that the real-time factor does not count it.
             self.recognize(np.zeros(SAMPLE_RATE // 10, np.float32), SAMPLE_RATE)
         return evaluate(self.network, self.tokenizer, dataset, searches, self.config, self.fusion)[0]

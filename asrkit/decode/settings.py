@@ -101,7 +101,7 @@ def lm_path(config: DecodeConfig, tuned: Tuned, folder: Path) -> Path | None:
     return Path(config.lm).expanduser() if config.lm else None
 
 
-def resolve(config: DecodeConfig, tuned: Tuned, heads: list[str]) -> Search:
+def resolve(config: DecodeConfig, tuned: Tuned, heads: list[str], lm: Path | None) -> Search:
     """The tuned search of the chosen method, with the given settings on top."""
     method = methods(heads, config.method or tuned.method)[0]
     search = tuned.searches.get(method, Search(method))
@@ -109,7 +109,7 @@ def resolve(config: DecodeConfig, tuned: Tuned, heads: list[str]) -> Search:
         search = replace(search, lm_weight=0.0, bonus=0.0)
     elif config.lm != OWN_LM:
         search = replace(search, lm_weight=LM_WEIGHT, bonus=BONUS)
-    check_weighable(config, bool(tuned.lm if config.lm == OWN_LM else config.lm))
+    check_weighable(config, lm is not None)
     if config.lm_weight == 0:  # The bonus was there to balance the LM.
         search = replace(search, bonus=0.0)
     given = {name: getattr(config, name) for name in ("beam", "lm_weight", "bonus", "ctc_weight")}

@@ -1,0 +1,60 @@
+"""What a recognizer is given, paths and arrays, as streams of samples."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from asrkit.data.audio import conform, stream
+from asrkit.errors import UserError
+
+PathLike = str | os.PathLike[str]
+Samples = np.ndarray | torch.Tensor
+Audio = PathLike | Samples | tuple[Samples, int]
+Blocks = Iterator[np.ndarray]
+THREADS = 16  # at most, since each holds the first minutes of two files
+
+
+def is_one(audio: Any) -> bool:
+    with_rate = (
+        isinstance(audio, tuple) and len(audio) == 2 and isinstance(audio[1], int | float | np.integer)
+    )
+    return with_rate or isinstance(audio, str | os.PathLike | Samples)
+
+
+def blocks(audio: Audio, rate: int | None) -> Blocks:
+    if isinstance(audio, str | os.PathLike):
+        yield from stream(Path(audio).expanduser())
+        return
+    samples, rate = audio if isinstance(audio, tuple) else (audio, rate)
+    if rate is None:
+        raise UserError("an array needs its sample rate: pass (array, rate) or sample_rate=rate")
+    if isinstance(samples, torch.Tensor):
+        samples = (samples.float() if samples.is_floating_point() else samples).numpy(force=True)
+    yield conform(samples, rate)
+
+
+def _begin(rest: Blocks) -> Blocks:
+    return chain(list(islice(rest, 1)), rest)
+
+
+def _await(begun: Future[Blocks]) -> Blocks:
+    yield from begun.result()
+
+
+def read_ahead(audios: Iterable[Audio], rate: int | None) -> Iterator[Blocks]:
+    """Each recording's blocks, in order. The first blocks of the next few are decoded on all cores."""
+    threads = min(torch.get_num_threads(), THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Blocks] = deque()
+        for audio in audios:
+            ahead.append(_await(pool.submit(_begin, blocks(audio, rate))))
+            if len(ahead) > 2 * threads:
+                yield ahead.popleft()
+        yield from ahead

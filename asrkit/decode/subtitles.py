@@ -1,0 +1,100 @@
+"""Timed words as SubRip or WebVTT cues."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import chain, pairwise
+
+from asrkit.decode.spans import Span
+from asrkit.decode.transcript import Transcript
+
+COLUMNS = 42  # in each of a cue's two lines
+SHORTEST, LONGEST, PAUSE = 1.0, 7.0, 0.6  # seconds
+_SENTENCE_END = re.compile(r"(\w{3}\.|[?!。？！؟।])\W*$")  # Not "Mr." or an initial.
+_SUBRIP_MARKUP = re.compile(r"<[^<>]*>|-->|\{(?:\\|\w:)")
+_LOOKALIKES = str.maketrans("<>{", "‹›｛")
+Cue = tuple[float, float, str]
+
+
+def _joined(words: list[Span]) -> str:
+    return "".join(word.before + word.text for word in words).strip()
+
+
+def _width(words: list[Span]) -> int:
+    wide = unicodedata.east_asian_width
+    return sum(1 + (wide(char) in "WF") for char in _joined(words) if unicodedata.category(char) != "Mn")
+
+
+def _lines(words: list[Span]) -> list[list[Span]]:
+    """One line, or the two most equal ones."""
+    if _width(words) <= COLUMNS or len(words) == 1:
+        return [words]
+    return min(
+        ([words[:at], words[at:]] for at in range(1, len(words))), key=lambda two: max(map(_width, two))
+    )
+
+
+def _fitted(words: list[Span]) -> Iterator[list[Span]]:
+    """Cut a sentence that is too long for a cue at its best breaks: pauses and commas, with no scrap left."""
+    first = 0
+    while first < len(words):
+        end = first + 1
+        while end < len(words) and _fits(words[first : end + 1]):
+            end += 1
+        if end < len(words):
+            latest = max(min(end, len(words) - (end - first) // 3), first + 1)
+            end = max(
+                range(latest, (first + latest) // 2, -1), key=lambda at: _break(*words[at - 1 : at + 1])
+            )
+        yield words[first:end]
+        first = end
+
+
+def _fits(words: list[Span]) -> bool:
+    return words[-1].end - words[0].start <= LONGEST and max(map(_width, _lines(words))) <= COLUMNS
+
+
+def _break(left: Span, right: Span) -> float:
+    return right.start - left.end + PAUSE * (not left.text[-1].isalnum())
+
+
+def _groups(transcript: Transcript) -> Iterator[list[Span]]:
+    sentence: list[Span] = []
+    for word in transcript.words:
+        if sentence and (
+            word.before == "\n"
+            or word.start - sentence[-1].end > PAUSE
+            or _SENTENCE_END.search(sentence[-1].text)
+        ):
+            yield from _fitted(sentence)
+            sentence = []
+        sentence.append(word)
+    yield from _fitted(sentence)
+
+
+def cues(transcript: Transcript) -> Iterator[Cue]:
+    """In order and never overlapping. A short one stays up longer if there is room."""
+    end = 0.0
+    for words, following in pairwise(chain(_groups(transcript), [[Span("", transcript.seconds, 0, 0)]])):
+        start = max(words[0].start, end)
+        end = max(words[-1].end, min(start + SHORTEST, following[0].start), start + 0.01)
+        yield start, end, "\n".join(map(_joined, _lines(words)))
+
+
+def _clock(seconds: float, point: str) -> str:
+    whole, thousandths = divmod(round(1000 * seconds), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
+
+
+def srt(transcript: Transcript) -> Iterator[str]:
+    """SubRip has no escapes, so a sign that a player would take for markup becomes one that looks like it."""
+    for number, (start, end, text) in enumerate(cues(transcript), 1):
+        shown = _SUBRIP_MARKUP.sub(lambda sign: sign[0].translate(_LOOKALIKES), text)
+        yield f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{shown}\n\n"
+
+
+def vtt(transcript: Transcript) -> Iterator[str]:
+    yield "WEBVTT\n\n"
+    for start, end, text in cues(transcript):
+        yield f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(text, quote=False)}\n\n"
