@@ -23,16 +23,23 @@ def add_parser(commands: Any) -> None:
 
 
 def _jobs(words: list[str]) -> list[list[str]]:
-    """A sweep's runs. Under one run_dir, each gets a folder named after the values that vary."""
-    from asrkit.config.compose import compose
-    from asrkit.config.overrides import default_name, sweep
+    """A sweep's runs. Under one run_dir, each gets a folder named after the values that vary.
 
-    jobs = sweep(words)
-    for job in list(jobs):
+    Otherwise the default names serve, unless they leave out a key that varies.
+    """
+    from asrkit.config.compose import compose
+    from asrkit.config.overrides import default_name, split, sweep
+    from asrkit.training.identity import HARMLESS
+
+    jobs, named = sweep(words), []
+    for job in jobs:
+        varying = [word for word in job if not all(word in other for other in jobs)]
         if run_dir := compose(job).run_dir:
-            varying = [word for word in job if not all(word in other for other in jobs)]
-            jobs[jobs.index(job)] = [*job, f"run_dir={os.path.join(run_dir, default_name(varying))}"]
-    return jobs
+            job = [*job, f"run_dir={os.path.join(run_dir, default_name(varying))}"]
+        elif any(split(word)[0] in HARMLESS for word in varying):
+            job = [*job, f"run_dir={os.path.join('runs', default_name(job))}"]
+        named.append(job)
+    return named
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -44,9 +51,11 @@ def _train(args: argparse.Namespace) -> None:
     if args.cfg:
         print("---\n".join(map(to_yaml, configs)), end="")
         return
+    from asrkit.ranks import joined
     from asrkit.training.run import check, train
 
     for job in jobs[1:]:  # A mistake in the last run of a sweep should not wait for the others.
         check(job)
-    for job in jobs:
-        print(train(job), flush=True)
+    with joined():  # Under torchrun, so that only rank 0 prints.
+        for job in jobs:
+            print(train(job), flush=True)

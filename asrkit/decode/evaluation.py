@@ -1,6 +1,7 @@
 """Scoring a network on a corpus, with one pass of the encoder for any number of searches."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from asrkit.config.schema import InferenceConfig
+from asrkit import ranks
+from asrkit.config.schema import InferenceConfig, ReadConfig
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.dataset import Dataset, load_dataset
 from asrkit.data.tags import read_tag
@@ -21,7 +23,8 @@ from asrkit.decode.transcript import Collector, TagCollector
 from asrkit.errors import UserError
 from asrkit.model.network import Network
 from asrkit.model.spec import TagSpec
-from asrkit.scoring import Report, score
+from asrkit.scoring import Report, score_corpus
+from asrkit.scoring.results import save_results
 from asrkit.scoring.tags import TagReport, score_classes, score_labels
 from asrkit.text import Tokenizer
 
@@ -39,6 +42,15 @@ class Evaluation:
     texts: list[str] = field(repr=False)
     tags: dict[str, TagReport]
     problems: list[dict[str, str]]
+    dataset: Dataset = field(repr=False, compare=False)
+
+    def save(
+        self, folder: str | os.PathLike[str] | None = None, model: Path | None = None, data: str = ""
+    ) -> Path | None:
+        """Write the transcripts and the report, and say where. `model` and `data` name the default place."""
+        if not self.report or ranks.rank():
+            return None
+        return save_results(self.report, self.to_dict(), self.dataset, folder, model, data)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -56,9 +68,10 @@ class Evaluation:
         return "\n".join([*lines, f"{self.search or 'tags only'}; real-time factor {self.rtf:.2g}"])
 
 
-def load_scored(paths: Sequence[Path]) -> Dataset:
+def load_scored(paths: Sequence[Path], options: ReadConfig | None = None) -> Dataset:
     """A dev or test set. Its bad audio is named, and it must have some that is good."""
-    dataset = load_dataset(paths)
+    with ranks.apart():  # One node may have the audio in its cache, and another not.
+        dataset = load_dataset(paths, options or ReadConfig())
     if not dataset.samples.any():
         raise UserError(f"{paths[0]}: no utterance has usable audio. The first: {dataset.problems.get(0)}")
     for index, reason in islice(dataset.problems.items(), NAMED_PROBLEMS):
@@ -93,18 +106,28 @@ def _score_tag(name: str, spec: TagSpec, dataset: Dataset, probabilities: np.nda
     )
 
 
-def evaluate(
+@dataclass
+class _Decoded:
+    """One rank's share of an evaluation."""
+
+    texts: list[list[str]]  # by search
+    tags: dict[str, np.ndarray]
+    own_seconds: np.ndarray  # of each search
+    shared_seconds: float
+    problems: dict[int, str]
+
+
+def _decode(
     network: Network,
     tokenizer: Tokenizer,
     dataset: Dataset,
     searches: Sequence[Search],
-    config: InferenceConfig,
-    fusion: "Fusion | None" = None,
-) -> list[Evaluation]:
-    """One evaluation for each search, or one for the tags alone. No utterance is skipped."""
+    batch_seconds: float,
+    fusion: "Fusion | None",
+) -> _Decoded:
     collectors, tags = [Collector(tokenizer) for _ in searches], TagCollector()
     spent, began = np.zeros(len(searches)), time.perf_counter()
-    for batch in encode(network, waves(dataset), config.decode.batch_seconds):
+    for batch in encode(network, waves(dataset), batch_seconds):
         tags.add(batch)
         if batch.encoder_frames.values.is_cuda:  # Or the first search would be charged for the encoder.
             torch.cuda.synchronize(batch.encoder_frames.values.device)
@@ -113,20 +136,44 @@ def evaluate(
             collector.add(batch, replace(batch).search(search, fusion))  # A copy, so each pays for its head.
             spent[number] += time.perf_counter() - start
     shared = time.perf_counter() - began - spent.sum()
-    seconds = max(dataset.samples.sum() / SAMPLE_RATE, 1e-9)
-    tag_reports = {
+    probabilities = {name: tags.probabilities(name) for name in network.spec.tags}
+    return _Decoded([one.texts() for one in collectors], probabilities, spent, shared, dataset.problems)
+
+
+def evaluate(
+    network: Network,
+    tokenizer: Tokenizer,
+    dataset: Dataset,
+    searches: Sequence[Search],
+    config: InferenceConfig,
+    fusion: "Fusion | None" = None,
+) -> list[Evaluation]:
+    """One evaluation for each search, or one for the tags alone.
+
+    Each utterance is decoded once, by one of the ranks, and every rank gets the whole result.
+    """
+    rows = ranks.mine(len(dataset))
+    with ranks.apart():
+        own = _decode(network, tokenizer, dataset.subset(rows), searches, config.decode.batch_seconds, fusion)
+    parts = ranks.gather(replace(own, problems={int(rows[row]): why for row, why in own.problems.items()}))
+    tags = {
         name: found
         for name, spec in network.spec.tags.items()
-        if (found := _score_tag(name, spec, dataset, tags.probabilities(name)))
-    }
-    problems = [{"id": dataset[index].id, "reason": reason} for index, reason in dataset.problems.items()]
-    references, results = [utterance.text for utterance in dataset], []
-    for search, collector, own in zip(searches, collectors, spent, strict=True):
-        texts = collector.texts()
-        report = score(references, texts, config.score, tokenizer.normalizer)
-        results.append(
-            Evaluation(search, report, float((shared + own) / seconds), texts, tag_reports, problems)
+        if (
+            found := _score_tag(
+                name, spec, dataset, np.array(ranks.in_order([one.tags[name] for one in parts]))
+            )
         )
+    }
+    reasons = sorted(item for part in parts for item in part.problems.items())
+    problems = [{"id": dataset[index].id, "reason": reason} for index, reason in reasons]
+    seconds = max(dataset.samples.sum() / SAMPLE_RATE, 1e-9)
+    shared, results = sum(part.shared_seconds for part in parts), []
+    for number, search in enumerate(searches):
+        texts = ranks.in_order([part.texts[number] for part in parts])
+        report = score_corpus(dataset, texts, config.score, tokenizer.normalizer)
+        rtf = float((shared + sum(part.own_seconds[number] for part in parts)) / seconds)
+        results.append(Evaluation(search, report, rtf, texts, tags, problems, dataset))
     return results or [
-        Evaluation(None, None, float(shared / seconds), [""] * len(dataset), tag_reports, problems)
+        Evaluation(None, None, float(shared / seconds), [""] * len(dataset), tags, problems, dataset)
     ]

@@ -1,14 +1,16 @@
 """Choosing the method, LM weight and bonus on a dev set."""
 
 import filecmp
+import functools
 import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from asrkit import ranks
 from asrkit.config.schema import InferenceConfig
-from asrkit.data.corpora import split_file
+from asrkit.data.corpora import find_sets
 from asrkit.data.dataset import Dataset
 from asrkit.decode.encoded import encode
 from asrkit.decode.evaluation import load_scored, sample, waves
@@ -19,7 +21,9 @@ from asrkit.errors import UserError
 from asrkit.files import replacing
 from asrkit.model.device import choose_device
 from asrkit.model.folder import load_model
+from asrkit.model.network import Network
 from asrkit.scoring import score
+from asrkit.text import Tokenizer
 
 TUNING_SECONDS = 1800  # The posteriors of this much audio stay in memory.
 LM_WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.3, 1.7)
@@ -68,26 +72,38 @@ def climb(
     return weights[row], bonuses[column]
 
 
-def tune(folder: Path, dev: Dataset, config: InferenceConfig) -> Tuning:
+def _judge(
+    network: Network, tokenizer: Tokenizer, dev: Dataset, config: InferenceConfig, lm: Path | None
+) -> Callable[[Search], float]:
+    """A search's CER on the dev set. Each rank encodes its share once, and all get the same figures."""
+    dev = sample(dev.subset(dev.samples > 0), TUNING_SECONDS)
+    share, references = dev.subset(ranks.mine(len(dev))), [one.text for one in dev]
+    with ranks.apart():
+        fusion = build_fusion(tokenizer, lm, None)
+        batches = list(encode(network, waves(share), config.decode.batch_seconds))
+
+    @functools.cache
+    def cer(search: Search) -> float:
+        found = Collector(tokenizer)
+        with ranks.apart():
+            for batch in batches:
+                found.add(batch, batch.search(search, fusion))
+        texts = ranks.in_order(ranks.gather(found.texts()))
+        return score(references, texts, config.score, tokenizer.normalizer).cer.rate
+
+    return cer
+
+
+def tune(
+    folder: Path, network: Network, tokenizer: Tokenizer, dev: Dataset, config: InferenceConfig
+) -> Tuning:
     """Search whatever `config.decode` leaves open, and store the best in the model folder with its LM."""
     decode, before = config.decode, Tuned.load(folder)
-    network, tokenizer = load_model(folder, choose_device(config.device))
     if not (wanted := methods(network.spec.heads, decode.method)):
         raise UserError(f"{folder}: the model has only tag heads, so there is nothing to tune")
     lm = lm_path(decode, before, folder)
     check_weighable(decode, lm is not None)
-    fusion = build_fusion(tokenizer, lm, None)
-    dev = sample(dev.subset(dev.samples > 0), TUNING_SECONDS)
-    batches, references = list(encode(network, waves(dev), decode.batch_seconds)), [one.text for one in dev]
-    rates: dict[Search, float] = {}
-
-    def cer(search: Search) -> float:
-        if search not in rates:
-            found = Collector(tokenizer)
-            for batch in batches:
-                found.add(batch, batch.search(search, fusion))
-            rates[search] = score(references, found.texts(), config.score, tokenizer.normalizer).cer.rate
-        return rates[search]
+    cer = _judge(network, tokenizer, dev, config, lm)
 
     def best(method: str, start: Point) -> Search:
         ctc_weight = CTC_WEIGHT if decode.ctc_weight is None else decode.ctc_weight
@@ -106,7 +122,7 @@ def tune(folder: Path, dev: Dataset, config: InferenceConfig) -> Tuning:
     for method in wanted:  # CTC is the quickest to try, and shows the others where to start.
         guide = searches.get("ctc")
         searches[method] = best(method, (guide.lm_weight, guide.bonus) if guide else (0.3, 0.5))
-    stored = _store_lm(lm, folder) if lm else before.lm
+    stored = ranks.first(lambda: _store_lm(lm, folder) if lm else before.lm)
     kept = before.searches if stored == before.lm else {}
     tuned = Tuned(
         min(searches, key=lambda method: cer(searches[method])),
@@ -114,13 +130,14 @@ def tune(folder: Path, dev: Dataset, config: InferenceConfig) -> Tuning:
         kept | searches,
         config.score.count_spaces,
     )
-    tuned.save(folder)
+    ranks.first(lambda: tuned.save(folder))
     return Tuning(replace(tuned, searches=searches), {method: cer(one) for method, one in searches.items()})
 
 
 def tune_on(folder: Path, data: str | os.PathLike[str], config: InferenceConfig) -> Tuning:
     check_tunable(config.decode)
-    return tune(folder, load_scored([split_file(data, "dev")]), config)
+    dev = load_scored(find_sets(data, "dev", config.data), config.data)
+    return tune(folder, *load_model(folder, choose_device(config.device)), dev, config)
 
 
 def _store_lm(lm: Path, folder: Path) -> str:

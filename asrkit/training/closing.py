@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
+from asrkit import ranks
 from asrkit.config.schema import OWN_LM
 from asrkit.decode.evaluation import Evaluation, evaluate
 from asrkit.decode.recognizer import build_fusion
 from asrkit.decode.settings import Search, Tuned
 from asrkit.decode.tune import tune
+from asrkit.errors import UserError
 from asrkit.files import write_lines
 from asrkit.lm import read_sentences, train_lm
 from asrkit.model.network import Network
@@ -19,22 +22,33 @@ from asrkit.training.run_folder import RunFolder
 LM_FILE = "lm.arpa"
 
 
+def check_closing(job: Job) -> None:
+    """Read now what only the end of the run uses, so that a bad file cannot waste the training."""
+    if job.config.decode.lm not in (None, OWN_LM):
+        build_fusion(job.tokenizer, Path(str(job.config.decode.lm)).expanduser(), None)
+    for split, dataset in (("dev", job.corpora.dev), ("test", job.corpora.test)):
+        if dataset and job.network.spec.heads and not any(job.tokenizer.encode(one.text) for one in dataset):
+            raise UserError(
+                f"the {split} set has no text to score against; give data.{split} with transcripts"
+            )
+
+
 def build_lm(job: Job, folder: RunFolder) -> None:
     """From the training transcripts and `lm.text`; never from dev or test text."""
     if job.config.decode.lm == OWN_LM and job.network.spec.heads:
         tokens, config = job.tokenizer.tokens, job.config.lm
         own = ([tokens[one] for one in job.data.tokens(index)] for index in range(len(job.data.dataset)))
         folder.model.mkdir(exist_ok=True)
-        text = chain(own, read_sentences(config.text, job.tokenizer))
+        text = chain(own, read_sentences(config.text, job.tokenizer, job.config.data))
         train_lm(text, folder.model / LM_FILE, config.order, config.prune, tokens)
 
 
-def _tune(job: Job, folder: RunFolder) -> Tuned:
+def _tune(job: Job, network: Network, folder: RunFolder) -> Tuned:
     config = job.config
     if config.decode.lm == OWN_LM:
         config = replace(config, decode=replace(config.decode, lm=str(folder.model / LM_FILE)))
     say("Tuning the searches on the dev set.")
-    tuning = tune(folder.model, job.corpora.dev, config)
+    tuning = tune(folder.model, network, job.tokenizer, job.corpora.dev, config)
     say(str(tuning))
     return tuning.tuned
 
@@ -69,19 +83,23 @@ def close(job: Job, network: Network, folder: RunFolder) -> tuple[dict[str, Any]
     split, dataset = ("test", job.corpora.test) if job.corpora.test else ("dev", job.corpora.dev)
     tuned, fusion, searches = Tuned(), None, []
     if network.spec.heads:
-        tuned = _tune(job, folder)
-        fusion = build_fusion(job.tokenizer, folder.model / tuned.lm if tuned.lm else None, None)
+        tuned = _tune(job, network, folder)
+        with ranks.apart():
+            fusion = build_fusion(job.tokenizer, folder.model / tuned.lm if tuned.lm else None, None)
         searches = list(dict.fromkeys(filter(None, chain(*_variants(tuned)))))
     results = {
         one.search: one for one in evaluate(network, job.tokenizer, dataset, searches, job.config, fusion)
     }
     chosen = results[tuned.searches.get(tuned.method or "")]
     rows = ({"id": one.id, "text": text} for one, text in zip(dataset, chosen.texts, strict=True))
-    write_lines(folder.path / f"{split}.hyp.jsonl", rows)
+    ranks.first(lambda: write_lines(folder.path / f"{split}.hyp.jsonl", rows))
+    saved = ranks.first(lambda: chosen.save(model=folder.model, data=split))
     title = (
         "Test set"
         if split == "test"
         else "Dev set (no data.test was given; tuning on it flatters these figures)"
     )
     text = "\n".join([title, *(_table(tuned, results) if searches else []), "", str(chosen)])
-    return {"split": split, **chosen.to_dict(), "searches": [one.to_dict() for one in results.values()]}, text
+    brief = [{key: value for key, value in one.to_dict().items() if key != "by"} for one in results.values()]
+    values = {"split": split, **chosen.to_dict(), "searches": brief}
+    return values, f"{text}\nReport: {saved / 'report.html'}" if saved else text

@@ -1,167 +1,229 @@
-"""The training loop: updates, weight averaging, validation and checkpoints."""
+"""The training loop. Every rank runs it, and all decide from the same `State`, so they keep in step."""
 
-import copy
 import math
 import time
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import torch
 
+from asrkit import ranks
 from asrkit.data.batch import Batch
 from asrkit.data.plan import Update
 from asrkit.errors import UserError
+from asrkit.files import model_dir
+from asrkit.model.folder import read_spec
+from asrkit.training.checkpoints import Checkpoints
 from asrkit.training.diagnostics import compare
-from asrkit.training.monitor import Monitor, Window, say
+from asrkit.training.monitor import Progress, Window, say
 from asrkit.training.prepare import Job
+from asrkit.training.recorder import Recorder
 from asrkit.training.run_folder import RunFolder
-from asrkit.training.step import StepResult
+from asrkit.training.signals import Stop
+from asrkit.training.state import State, Weights
+from asrkit.training.step import StepResult, share
 from asrkit.training.validation import validate
 
-CHECKPOINT_SECONDS = 600
 MAX_BAD_UPDATES = 25  # in a row; enough for fp16's loss scale to settle
+RANK_STRIDE = 0x9E3779B1  # between ranks' seeds, of which the CPU's generator reads only 32 bits
 
 
 @dataclass
-class State:
-    """Where a run stands. `step` alone gives the position in the data."""
+class News:
+    """The rare things that one rank learns and all must know."""
 
-    step: int = 0
-    epochs: float = 0.0
-    seconds: float = 0.0
-    validation_seconds: float = 0.0  # of the last one: a budget in minutes keeps that much back
-    validations: int = 0
-    best_error: float = math.inf
-    best_step: int = 0
-    logged_bytes: int = 0
-    finished: bool = False
-    diagnostics: list[dict[str, float]] = field(default_factory=list)
+    signal: int
+    lost: list[dict[str, str]]
+    remarks: list[str]
+
+
+def _starts_whole(job: Job) -> bool:
+    """Whether every head comes from `init`."""
+    if not job.config.init:
+        return False
+    ours, theirs = job.network.spec, read_spec(model_dir(job.config.init))
+    return set(ours.heads) <= set(theirs.heads) and all(
+        theirs.tags.get(f) == one for f, one in ours.tags.items()
+    )
 
 
 class Trainer:
     def __init__(self, job: Job, folder: RunFolder):
         self.job, self.folder, self.config, self.stepper = job, folder, job.config.train, job.stepper
-        self.average = copy.deepcopy(job.network).eval().requires_grad_(False)
-        self.state, self.best = State(), self._snapshot()
-        self._parts = {
-            "network": job.network,
-            "average": self.average,
-            "objective": job.stepper.combiner,
-            "optimizer": job.stepper.optimizer,
-        }
-        if saved := folder.load():
-            self.state, self.best = State(**saved["state"]), saved["best"]
-            for name, part in self._parts.items():
-                part.load_state_dict(saved[name])  # type: ignore[attr-defined]
-            say(f"Resuming after update {self.state.step}.")
-        self._weights: tuple[list[torch.Tensor], list[torch.Tensor]] = (
-            list(self.average.parameters()),
-            list(job.network.parameters()),
-        )
-        self._window, self._bad_updates = Window(), 0
-        self._audio = self._busy = 0.0
-
-    def _snapshot(self) -> dict[str, torch.Tensor]:
-        return {name: value.to("cpu", copy=True) for name, value in self.average.state_dict().items()}
-
-    def _progress(self, step: int, epochs: float) -> float:
-        if self.config.minutes:
-            return self.state.seconds / max(60 * self.config.minutes - self.state.validation_seconds, 1e-9)
-        return step / self.config.steps if self.config.steps else epochs / (self.config.epochs or 1)
+        self.weights, self.checkpoints = Weights(job.stepper), Checkpoints(folder.path, folder.extensions)
+        saved = ranks.first(lambda: self.checkpoints.load() or self.weights.at_start())
+        self.weights.restore(saved)
+        self.state = state = State.restore(saved["state"], self.config)
+        if saved.get("extensions", 0) != folder.extensions:
+            state.finished, state.validations = False, self._validations_due()
+        if state.best_error == math.inf and not state.step and _starts_whole(job):
+            state.validated_step = -1  # The starting weights compete too, so training cannot make them worse.
+        if state.step:
+            say(f"Resuming after update {state.step}.")
+        self._decay = 1 - job.config.optim.decay  # where it begins
+        self._recorder: Recorder | None = None
+        self._stop, self._lost_before = Stop(), len(state.lost)
 
     def run(self) -> State:
-        """Train to the end of the budget. `self.average` then holds the best weights."""
-        state = self.state
-        if not state.finished:
-            progress = self._progress(state.step, state.epochs)
-            self.monitor = Monitor(self.folder.path, state.step, state.logged_bytes, progress)
-            try:
+        """Train to the end of the budget. `self.weights.average` then holds the best weights."""
+        with ExitStack() as stack:
+            if not self.state.finished:
+                stack.enter_context(self._stop)
+                ranks.first(lambda: self._open_files(stack))
+                self._progress = stack.enter_context(closing(Progress(self._spent)))
                 self._train()
-            finally:
-                self.monitor.close()
-        self.average.load_state_dict(self.best)
-        return state
+        self.weights.return_to_best()
+        return self.state
+
+    def _open_files(self, stack: ExitStack) -> None:
+        self._recorder = Recorder(self.job, self.folder, self.checkpoints, self.state, self.weights)
+        stack.callback(self._recorder.metrics.close)
 
     def _train(self) -> None:
-        state, saved = self.state, self.state.seconds
-        origin = time.monotonic() - state.seconds
-        for update, batch in self.job.loader.prefetch(self.job.plan.updates(state.step)):
-            rates = self._update(update, batch)
-            self._busy += time.monotonic() - origin - state.seconds
-            state.step, state.epochs = state.step + 1, update.epochs_after
-            state.seconds = time.monotonic() - origin
-            progress = self._progress(state.step, state.epochs)
-            state.finished = progress >= 1
-            if self._bad_updates == MAX_BAD_UPDATES or (state.finished and self._bad_updates == state.step):
-                raise UserError(
-                    f"the last {self._bad_updates} updates were not finite; see above, or lower optim.lr"
-                )
-            due = int(progress * self.config.validations + 1e-9) > state.validations or state.finished
-            if due or state.step == 1 or state.step % self.config.log_every == 0:
-                self._log(rates)
-            self.monitor.show(state.step, state.epochs, progress)
-            if due:
-                self._validate()
-                state.validations = int(progress * self.config.validations + 1e-9)
-                state.validation_seconds = time.monotonic() - origin - state.seconds
-            if due or state.seconds - saved > CHECKPOINT_SECONDS:
-                saved = state.seconds = time.monotonic() - origin
-                state.logged_bytes = self.monitor.file.tell()
-                parts = {name: part.state_dict() for name, part in self._parts.items()}  # type: ignore[attr-defined]
-                self.folder.save({"state": asdict(state), "best": self.best, **parts})
-            if state.finished:
-                return
-            state.seconds = time.monotonic() - origin
+        state, lengths = self.state, self.job.data.dataset.samples
+        self._origin, self._saved = time.monotonic() - state.seconds, state.seconds
+        updates = (share(update, lengths) for update in self.job.plan.updates(state.step))
+        with closing(self.job.loader.prefetch(updates)) as loaded:
+            while True:
+                if self._must_validate():
+                    self._validate()
+                elif state.seconds - self._saved > 60 * self.config.checkpoint_minutes:
+                    self._save()
+                if state.finished:
+                    return
+                stopping = self._update(loaded)
+                if state.step == 1 or state.step % self.config.log_every == 0 or self._must_validate():
+                    self._log_window()
+                self._progress.show(state.step, state.epochs, self._spent)
+                if stopping:  # Before any validation, which a scheduler's grace period may not allow for.
+                    self._save()
+                    return say(f"Stopped and saved after update {state.step}.")
 
-    def _update(self, update: Update, batch: Batch) -> dict[str, float]:
-        state, step = self.state, self.state.step + 1
-        # Schedules are read in the middle of the update, so that the first and the last one count too.
-        middle = (self._progress(state.step, state.epochs) + self._progress(step, update.epochs_after)) / 2
-        rates = self.stepper.optimizer.schedule(middle)
-        torch.manual_seed(self.job.config.seed * 1_000_003 + step)  # Dropout repeats after a resume.
-        diagnose = bool(self.config.diagnose_every) and step % self.config.diagnose_every == 0
-        result = self.stepper.backward(batch, middle, diagnose and len(self.stepper.combiner.terms) > 1)
+    @property
+    def _spent(self) -> float:
+        return self.state.spent(self.config)
+
+    def _validations_due(self) -> int:
+        return int(self._spent * self.config.validations + 1e-9)
+
+    def _must_validate(self) -> bool:
+        due = self._validations_due() > self.state.validations or self._spent >= 1
+        return (due or not self.state.step) and self.state.validated_step < self.state.step
+
+    def _clock(self) -> float:
+        return time.monotonic() - self._origin
+
+    def _save(self, before_decay: bool = False) -> None:
+        def save() -> float:
+            assert self._recorder
+            self._recorder.save(before_decay)
+            return self._clock()
+
+        self.state.seconds = ranks.first(save)
+        self._saved = self._saved if before_decay else self.state.seconds
+
+    def _schedule(self, update: Update) -> None:
+        """Schedules are read in the middle of the update, so that the first and the last one count too.
+
+        They never run backwards: after a budget is lengthened, they wait until it has caught up.
+        """
+        state = self.state
+        after = replace(state, step=state.step + 1, epochs=update.epochs_after).spent(self.config)
+        middle = max(state.scheduled, (self._spent + after) / 2)
+        if state.scheduled <= self._decay < middle:
+            self._save(before_decay=True)
+        state.scheduled, state.window.rates = middle, self.stepper.optimizer.schedule(middle)
+
+    def _update(self, loaded: Iterator[tuple[Update, Batch]]) -> bool:
+        """Returns whether any rank has been asked to stop."""
+        began, (update, batch) = self._clock(), next(loaded)
+        waited = self._clock() - began
+        self._schedule(update)
+        state, step, every = self.state, self.state.step + 1, self.config.diagnose_every
+        torch.manual_seed(self.job.config.seed * 1_000_003 + step + ranks.rank() * RANK_STRIDE)
+        diagnose = bool(every) and step % every == 0 and len(self.stepper.combiner.terms) > 1
+        result = self.stepper.backward(batch, state.scheduled, diagnose)
+        news = News(self._stop.number, self.job.loader.take_lost(), result.remarks)
+        clock, audio = 0 if ranks.rank() else self._clock(), sum(one.seconds for one in batch)
+        notes = [clock, audio, waited / ranks.size(), any(vars(news).values())]
+        seconds, audio, waited, eventful = self.stepper.reduce(result, notes)
         norm = self.stepper.optimizer.step()
-        self._audio += sum(example.seconds for example in batch)
-        if math.isfinite(norm):
-            self._bad_updates = 0
-            self._window.add(result, norm)
+        self.weights.blend(1 / max(1.0, self.config.average * step))  # Its memory is this share of the run.
+        state.window.audio_seconds += audio
+        state.window.waited += waited
+        state.window.seconds += seconds - state.seconds
+        state.step, state.epochs, state.seconds = step, update.epochs_after, seconds
+        stopping = bool(eventful) and self._hear(ranks.gather(news))
+        if math.isfinite(norm) and audio:
+            state.bad_updates = 0
+            state.window.add(result, norm)
             if pulls := compare(result.encoder_gradients):
                 state.diagnostics.append(pulls)
-                self.monitor.log(step, pulls)
+                self._log(pulls)
         else:
-            self._skip(step, batch, result)
-        with torch.no_grad():  # The average's memory is `train.average` of the updates so far.
-            torch._foreach_lerp_(*self._weights, 1 / max(1.0, self.config.average * step))
-        return rates
+            self._skip(batch, result)
+        return stopping
 
-    def _skip(self, step: int, batch: Batch, result: StepResult) -> None:
+    def _hear(self, reports: list[News]) -> bool:
+        for rank, news in enumerate(reports):
+            self._stop.number = self._stop.number or news.signal
+            for remark in news.remarks:
+                say(f"Rank {rank}: {remark}" if len(reports) > 1 else remark)
+            for one in news.lost:
+                if self.state.lost.setdefault(f"{one['id']} {one['origin']}", one) is one:
+                    say("Skipping {id} ({origin}): {reason}".format(**one))
+        lost = len(self.state.lost) - self._lost_before
+        if lost > max(1, self.job.config.data.max_unusable * len(self.job.data.dataset)):
+            raise UserError(
+                f"the audio of {lost} utterances has gone bad, more than data.max_unusable allows; "
+                "restore it, and the same command resumes"
+            )
+        return any(news.signal for news in reports)
+
+    def _skip(self, batch: Batch, result: StepResult) -> None:
+        state = self.state
         terms = [f"objective.{name}" for name, total in result.sums.items() if not total.isfinite()]
-        culprit = " and ".join(terms) or "the gradient"
-        names = " ".join(example.utterance.id for example in batch)
-        say(f"Skipping update {step}, where {culprit} is not finite: {names}")
-        self._bad_updates += 1
+        names = " ".join(name for some in ranks.gather([one.utterance.id for one in batch]) for name in some)
+        why = (
+            f"{' and '.join(terms) or 'the gradient'} is not finite: {names}" if names else "no audio is left"
+        )
+        say(f"Skipping update {state.step}, where {why}")
+        state.bad_updates += 1
+        if state.bad_updates >= MAX_BAD_UPDATES or (self._spent >= 1 and state.bad_updates == state.step):
+            fault = "were not finite; see above, or lower optim.lr" if names else "had no audio; see above"
+            raise UserError(f"the last {state.bad_updates} updates {fault}")
 
-    def _log(self, rates: dict[str, float]) -> None:
-        if self._window.norms:
-            metrics = {"epoch": self.state.epochs, **self._window.metrics()}
-            metrics |= {f"lr/{group}": rate for group, rate in rates.items()}
-            metrics["audio_seconds_per_second"] = self._audio / self._busy
-            self.monitor.log(self.state.step, metrics)
-        self._window, self._audio, self._busy = Window(), 0.0, 0.0
+    def _log(self, metrics: dict[str, Any]) -> None:
+        if self._recorder:
+            self._recorder.metrics.add({"step": self.state.step, "seconds": self.state.seconds, **metrics})
+
+    def _log_window(self) -> None:
+        if self.state.window.norms:
+            self._progress.latest = self.state.window.metrics()
+            self._log({"epoch": self.state.epochs, **self._progress.latest})
+        self.state.window = Window()
 
     def _validate(self) -> None:
-        """Decode the dev set with the averaged weights, and keep them if they are the best so far."""
+        """Decode the dev set with the averaged weights, keep them if they are the best so far, and save."""
         state = self.state
-        cers, tags, samples = validate(self.average, self.job)
+        state.finished, state.validations = self._spent >= 1, self._validations_due()
+        cers, tags, samples = validate(self.weights.average, self.job)
         error = fmean(cers.values() or [1 - accuracy for accuracy in tags.values()] or [0])
         if error <= state.best_error:
-            state.best_error, state.best_step, self.best = error, state.step, self._snapshot()
-        metrics = {f"dev/cer/{head}": cer for head, cer in cers.items()} | (
-            {"dev/cer": error} if cers else {}
-        )
+            state.best_error, state.best_step = error, state.step
+            self.weights.keep_as_best()
+        metrics: dict[str, Any] = {f"dev/cer/{head}": cer for head, cer in cers.items()}
+        metrics |= {"dev/cer": error} if cers else {}
         metrics |= {f"dev/balanced_accuracy/{name}": accuracy for name, accuracy in tags.items()}
-        self.monitor.log(state.step, metrics, samples)
+        self._log(metrics | ({"samples": samples} if samples else {}))
         parts = [f"{head} CER {cer:.2%}" for head, cer in cers.items()]
         parts += [f"{name} balanced accuracy {accuracy:.1%}" for name, accuracy in tags.items()]
         say(f"step {state.step}  dev: {', '.join(parts)}")
+        now = ranks.first(self._clock)
+        state.validated_step, state.validation_seconds, state.seconds = state.step, now - state.seconds, now
+        if state.finished and state.scheduled <= self._decay:  # The run had no decay.
+            self._save(before_decay=True)
+        self._save()

@@ -1,18 +1,15 @@
-"""Progress on the terminal, and metrics in TensorBoard and `metrics.jsonl`."""
+"""What a run shows of itself: means over recent updates, and progress on the terminal."""
 
-import json
 import math
 import sys
-import textwrap
 import time
-from collections import defaultdict
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from asrkit.training.step import StepResult
+if TYPE_CHECKING:
+    from asrkit.training.step import StepResult
 
 PLAIN_EVERY = 15  # seconds between progress lines when not on a terminal
 
@@ -21,19 +18,23 @@ def say(text: str) -> None:
     tqdm.write(text, sys.stderr)
 
 
+@dataclass
 class Window:
     """The updates since the last log entry. A term's value is its total sum over its total count."""
 
-    def __init__(self) -> None:
-        self.sums: dict[str, Any] = defaultdict(float)
-        self.counts: dict[str, float] = defaultdict(float)
-        self.weights: dict[str, float] = {}
-        self.norms: list[float] = []
+    sums: dict[str, Any] = field(default_factory=dict)  # They stay on the device until they are logged.
+    counts: dict[str, float] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
+    rates: dict[str, float] = field(default_factory=dict)
+    norms: list[float] = field(default_factory=list)
+    audio_seconds: float = 0.0
+    seconds: float = 0.0
+    waited: float = 0.0  # seconds, for the loader, on the average rank
 
-    def add(self, result: StepResult, norm: float) -> None:
+    def add(self, result: "StepResult", norm: float) -> None:
         for name, total in result.sums.items():
-            self.sums[name] += total.double()
-            self.counts[name] += result.counts[name]
+            self.sums[name] = self.sums.get(name, 0.0) + total.double()
+            self.counts[name] = self.counts.get(name, 0.0) + result.counts[name]
         self.weights = result.weights
         self.norms.append(norm)
 
@@ -44,34 +45,23 @@ class Window:
             **{f"loss/{name}": mean for name, mean in means.items()},
             **{f"weight/{name}": weight for name, weight in self.weights.items()},
             "grad_norm": sum(self.norms) / len(self.norms),
+            **{f"lr/{group}": rate for group, rate in self.rates.items()},
+            "audio_seconds_per_second": self.audio_seconds / max(self.seconds, 1e-9),
+            "data_wait": min(1.0, self.waited / max(self.seconds, 1e-9)),
         }
 
 
-class Monitor:
-    def __init__(self, folder: Path, step: int, logged_bytes: int, progress: float):
-        """Entries after the checkpoint that a run resumes from are dropped, since they will be made again."""
-        self.file = open(folder / "metrics.jsonl", "ab")  # noqa: SIM115 (see `close`)
-        self.file.seek(self.file.truncate(min(logged_bytes, self.file.tell())))
-        self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else None)
+class Progress:
+    """A bar on a terminal, and plain lines elsewhere."""
+
+    def __init__(self, progress: float):
         layout = "{percentage:3.0f}%|{bar}| {desc}"
         self.bar = tqdm(total=1.0, initial=progress, bar_format=layout, disable=None, dynamic_ncols=True)
         self.began, self.first_progress, self.shown = time.monotonic(), progress, -math.inf
         self.latest: dict[str, float] = {}
 
-    def log(self, step: int, metrics: dict[str, float], samples: list[dict[str, str]] | None = None) -> None:
-        self.latest = metrics if "loss" in metrics else self.latest
-        for name, value in metrics.items():
-            self.board.add_scalar(name, value, step)
-        entry: dict[str, Any] = {"step": step, **metrics}
-        if samples:
-            entry["samples"] = samples
-            text = "\n".join(f"{key}: {value}" for sample in samples for key, value in sample.items())
-            self.board.add_text("samples", textwrap.indent(text, "    "), step)  # As code, not as Markdown.
-        self.file.write(json.dumps(entry, ensure_ascii=False).encode() + b"\n")
-        self.file.flush()
-
     def show(self, step: int, epochs: float, progress: float) -> None:
-        """The position, with the loss and the speed of the last log entry."""
+        """The position, with the loss and the speed of the `latest` log entry."""
         now, progress = time.monotonic(), min(progress, 1.0)
         if not self.latest or (
             now - self.shown < (PLAIN_EVERY if self.bar.disable else 0.2) and progress < 1
@@ -90,5 +80,3 @@ class Monitor:
 
     def close(self) -> None:
         self.bar.close()
-        self.board.close()
-        self.file.close()

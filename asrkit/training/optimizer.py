@@ -49,10 +49,17 @@ class Optimizer:
             named |= {
                 key: one for key, one in module.named_parameters(f"objective.{name}") if one.requires_grad
             }
+        owners, groups = assign_groups(config, list(named)), {REST: GroupConfig()} | config.groups
+        self.groups = {group: groups[group] for group in owners.values()}
+        for name, group in list(owners.items()):
+            if groups[group].freeze == 1:  # It costs no gradient, optimiser state or average.
+                named.pop(name).requires_grad_(False)
+                del owners[name]
+        if not named:
+            raise UserError("optim.groups: every module is frozen for the whole run; leave one to train")
         self.parameters = list(named.values())
-        self.groups = {REST: GroupConfig()} | config.groups
         buckets = defaultdict(list)
-        for name, group in assign_groups(config, list(named)).items():
+        for name, group in owners.items():
             matrix = named[name].dim() > 1
             # Muon suits maps between hidden spaces, not embeddings, classifiers or convolution kernels.
             hidden = named[name].dim() == 2 and bool(
@@ -66,19 +73,21 @@ class Optimizer:
             decay = (config.weight_decay if own is None else own) if matrix else 0.0
             entry = {"params": parameters, "name": group, "lr": config.lr, "weight_decay": decay}
             (muon if orthogonal else adamw).append(entry)
-        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(adamw, betas=(0.9, 0.98), fused=True)]
+        self.parts: list[torch.optim.Optimizer] = []
+        self.parts += [torch.optim.AdamW(adamw, betas=(0.9, 0.98), fused=True)] if adamw else []
         self.parts += [Muon(muon)] if muon else []
-        if all(self.groups[group].freeze == 1 for group, *_ in buckets):
-            raise UserError("optim.groups: every module is frozen for the whole run; leave one to train")
         self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, 2.0**10, enabled=scaled)
+        self.scaler.scale(
+            self.parameters[0].new_zeros(())
+        )  # It starts at first use, which an idle rank lacks.
 
     def schedule(self, progress: float) -> dict[str, float]:
         """Set, and return, each group's learning rate at this point of the run. Frozen groups get 0."""
-        rates, rate = {}, self.peak * lr_factor(self.config, progress)
+        rates, rate = dict.fromkeys(self.groups, 0.0), self.peak * lr_factor(self.config, progress)
         for part in self.parts:
             for entry in part.param_groups:
                 group = self.groups[entry["name"]]
-                live = progress >= group.freeze and group.freeze < 1
+                live = progress >= group.freeze
                 entry["lr"] = rates[entry["name"]] = rate * group.lr_scale if live else 0.0
                 if entry["params"][0].requires_grad != live:
                     for parameter in entry["params"]:
@@ -108,7 +117,11 @@ class Optimizer:
         return {"parts": [part.state_dict() for part in self.parts], "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for part, saved in zip(self.parts, state["parts"], strict=True):
+        parts = []
+        for saved in state["parts"]:  # The first format also listed the groups that never train.
+            if entries := [one for one in saved["param_groups"] if self.groups[one["name"]].freeze < 1]:
+                parts.append(saved | {"param_groups": entries})
+        for part, saved in zip(self.parts, parts, strict=True):
             part.load_state_dict(saved)
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])

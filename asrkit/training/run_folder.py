@@ -1,104 +1,130 @@
-"""A run's folder: its name, its checkpoint, and the guarantee that no run overwrites another."""
+"""A run's folder, and the guarantee that no run overwrites another."""
 
 import json
-import pickle
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
 from asrkit.config.schema import Config
 from asrkit.errors import UserError
-from asrkit.files import read_text, replacing, write_json
-from asrkit.model.folder import FORMAT, check_format
+from asrkit.files import read_text
+from asrkit.training.checkpoints import Checkpoints, sync
+from asrkit.training.identity import BUDGET, BY_CONTENT, HARMLESS, UNTIL_FINISHED, Identity, Settings, flat
+from asrkit.training.monitor import say
 
-OUTPUTS = (
-    "model",
-    "tensorboard",
-    "config.yaml",
-    "checkpoint.pt",
-    "metrics.jsonl",
-    "skipped.jsonl",
-    "held_out.jsonl",
-    "results.*",
-    "*.hyp.jsonl",
-)
-
-
-def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
-        yield f"{key} was {old}, not {new}"
+RESULTS = ("model", "config.yaml", "metrics.jsonl", "results.*", "*.hyp.jsonl")
+OUTPUTS = (*RESULTS, "tensorboard", "checkpoint*.pt", "skipped.jsonl", "held_out.jsonl", "lengths.npy")
+REMEDY = "give another run_dir, or delete that one"
 
 
 class RunFolder:
-    def __init__(self, path: Path, config: Config, files: dict[str, list[str]]):
-        """`files` holds a digest of each file, other than the corpora, that a key names."""
-        self.path, self.model = path, path / "model"
-        self.results = path / "results.json"
-        self._identity, self._checkpoint = path / "run.json", path / "checkpoint.pt"
-        # A run may go on elsewhere, on other hardware, cut into other micro-batches.
-        settings = replace(config, run_dir=None, device=None, train=replace(config.train, accumulate=1))
-        self._settings = json.loads(
-            json.dumps(asdict(settings) | {f"{key} (content)": one for key, one in files.items()})
+    def __init__(self, path: Path, asked: Settings):
+        """Refuses a folder that holds anything but the run that is `asked` for."""
+        self.path, self.model, self._asked = path, path / "model", asked
+        self.identity, self.results, self.summary = (
+            path / "run.json",
+            path / "results.json",
+            path / "results.txt",
         )
-        self._check(None)
+        self._inspect()
 
-    def _check(self, data: str | None) -> None:
-        remedy = "give another run_dir, or delete that one"
-        if not self._identity.is_file():
+    def _inspect(self) -> None:
+        self.stored: Identity | None = None
+        self.finished = self._extending = False
+        if not self.identity.is_file():
             if self.path.is_file() or any(any(self.path.glob(pattern)) for pattern in OUTPUTS):
                 raise UserError(
                     f"{self.path}: is not a run folder, and a run would overwrite its files; change run_dir"
                 )
             return
-        if {one.name for one in self.path.iterdir()}.isdisjoint(
-            ("metrics.jsonl", "checkpoint.pt", "results.json")
-        ):
+        if not any(any(self.path.glob(name)) for name in ("metrics.jsonl", "checkpoint*.pt", "results.json")):
             return  # That run never began, so nothing can be lost.
-        try:
-            stored = json.loads(read_text(self._identity))
-            old_settings, old_data = stored["config"], stored["data"]
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self._identity}: damaged; {remedy}") from None
-        for difference in _differences(old_settings, self._settings):
-            # Only the end of a run uses the `lm` and `decode` settings.
-            if self.results.exists() or not difference.startswith(("lm.", "decode.")):
-                raise UserError(f"{self.path}: holds another run ({difference}); {remedy}")
-        if data not in (None, old_data):
-            raise UserError(
-                f"{self.path}: holds a run on other data (the files have changed since); {remedy}"
+        self.stored = stored = Identity.load(self.identity)
+        ended, longer = self._results_belong_to(stored), stored.lengthened_by(self._asked)
+        self.finished, self._extending = ended and not longer, ended and longer
+        free = HARMLESS + BY_CONTENT + BUDGET * self._extending
+        if keys := [
+            key
+            for key in stored.changed(self._asked)
+            if key not in free and (self.finished or not key.startswith(UNTIL_FINISHED))
+        ]:
+            remedy = (
+                "finish it first, and then lengthen it" if longer and set(keys) <= set(BUDGET) else REMEDY
             )
+            raise UserError(f"{self.path}: holds another run ({stored.explain(keys, self._asked)}); {remedy}")
+
+    def _results_belong_to(self, stored: Identity) -> bool:
+        """While a run is being lengthened, the results are still those of its earlier budget."""
+        if not self.results.exists():
+            return False
+        try:
+            return json.loads(read_text(self.results))["training"].get("extensions", 0) == stored.extensions
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise UserError(
+                f"{self.results}: damaged; delete it, and the same command writes it again"
+            ) from None
+
+    @property
+    def extensions(self) -> int:
+        return (self.stored.extensions if self.stored else 0) + self._extending
 
     @contextmanager
     def claim(self, data: str) -> Iterator[None]:
-        """Start the run, or rejoin it if the settings and the `data` fingerprint are the same."""
+        """Hold the folder, if it is free and its run has the same `data` fingerprint."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout:
             raise UserError(f"{self.path}: another process is training here; give another run_dir") from None
         with lock:
-            self._check(data)
-            write_json(self._identity, {"config": self._settings, "data": data})
+            self._inspect()  # Again, since another process may have worked here while the data was read.
+            if self.stored and self.stored.data != data:
+                paths = [key for key in self.stored.changed(self._asked) if key in BY_CONTENT]
+                why = self.stored.explain(paths, self._asked) or "the files have changed since"
+                raise UserError(f"{self.path}: holds a run on other data ({why}); {REMEDY}")
+            self._sweep()
             yield
 
-    def save(self, state: dict[str, Any]) -> None:
-        with replacing(self._checkpoint) as path:
-            torch.save({"format": FORMAT, **state}, path)
+    def _sweep(self) -> None:
+        """Remove what `replacing` was writing when a process was killed."""
+        for path in (*self.path.glob(".*"), *self.model.glob(".*")):
+            if (scratch := re.fullmatch(r"\.\d+\.(.+)", path.name)) and (
+                path.parent == self.model or any(fnmatch(scratch[1], one) for one in (*OUTPUTS, "run.json"))
+            ):
+                path.unlink(missing_ok=True)
 
-    def load(self) -> dict[str, Any] | None:
-        if not self._checkpoint.exists():
-            return None
-        try:
-            state = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-            raise UserError(f"{self._checkpoint}: damaged; delete it to train again from the start") from None
-        check_format(self._checkpoint, state.get("format"))
-        return state
+    def begin(self, resolved: Config, data: str) -> None:
+        """Record which run this is. For a longer budget, that one write is the moment of change."""
+        given = self._asked
+        if self.stored:
+            changed = self.stored.changed(self._asked)
+            given = self.stored.config | {key: self._asked[key] for key in changed}
+            if self._extending:
+                self._keep_results(self.stored)
+            if shown := self.stored.explain([key for key in changed if key != "run_dir"], self._asked):
+                say(f"Going on with changed settings: {shown}.")
+        Identity(given, flat(asdict(resolved)), data, self.extensions).save(self.identity)
+        sync(self.identity, self.path)
+
+    def _keep_results(self, stored: Identity) -> None:
+        """Copy the finished run's model and results, as the longer run will replace them at its end."""
+        if not Checkpoints(self.path).can_extend():
+            raise UserError(
+                f"{self.path}: has no whole checkpoint from before the decay, so it cannot be lengthened; "
+                f"start another run with init={self.path}"
+            )
+        kept = self.path / "earlier" / f"{stored.budget}={stored.resolved[stored.budget]}"
+        kept.mkdir(parents=True, exist_ok=True)
+        for path in (path for pattern in RESULTS for path in self.path.glob(pattern)):
+            if path.is_dir():
+                shutil.copytree(path, kept / path.name, dirs_exist_ok=True)
+            else:
+                shutil.copy(path, kept)
+        sync(*kept.rglob("*"), kept, kept.parent)
+        say(f"The results so far are kept in {kept}.")

@@ -1,14 +1,17 @@
-"""The gradient of one update, the same however the update is cut into micro-batches."""
+"""The gradient of one update, the same however the update is cut among ranks and into micro-batches."""
 
-from dataclasses import dataclass, field
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from asrkit import ranks
 from asrkit.config.schema import Config
 from asrkit.data.batch import Batch
-from asrkit.data.plan import cut
+from asrkit.data.plan import Update, cut
 from asrkit.errors import UserError
 from asrkit.losses.combiner import Combiner
 from asrkit.losses.outputs import Outputs
@@ -16,16 +19,41 @@ from asrkit.model.device import choose_precision
 from asrkit.model.network import Network
 from asrkit.training.optimizer import Optimizer
 
-# A larger micro-batch is no faster on a CPU, which also gives no warning before its memory ends.
+# A larger micro-batch is no faster on a CPU, which also seldom gives a warning before its memory ends.
 CPU_SECONDS = 120
+# The CPU's allocator, cuBLAS and cuDNN raise plain RuntimeErrors.
+NO_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED", "out of memory")
+
+
+def out_of_memory(error: BaseException | None) -> bool:
+    if isinstance(error, UserError):  # as a plug-in's errors arrive
+        return out_of_memory(error.__cause__)
+    worded = isinstance(error, RuntimeError) and any(words in str(error) for words in NO_MEMORY)
+    return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def share(update: Update, lengths: np.ndarray) -> Update:
+    """This rank's part, perhaps empty. Each group, longest first, goes to the rank with the least audio."""
+    if ranks.size() == 1:
+        return update
+    groups = np.unique(update.groups, return_inverse=True)[1]
+    sizes = np.bincount(groups, lengths[update.indices])
+    loads, owners = [(0.0, rank) for rank in range(ranks.size())], np.zeros(len(sizes), int)
+    for group in (-sizes).argsort(kind="stable"):
+        load, rank = loads[0]
+        owners[group] = rank
+        heapq.heapreplace(loads, (load + sizes[group], rank))
+    kept = owners[groups] == ranks.rank()
+    return replace(update, indices=update.indices[kept], draws=update.draws[kept], groups=update.groups[kept])
 
 
 @dataclass
 class StepResult:
-    counts: dict[str, float]
+    counts: dict[str, float]  # over all ranks
     weights: dict[str, float]
     sums: dict[str, Tensor] = field(default_factory=dict)
     encoder_gradients: dict[str, Tensor] = field(default_factory=dict)  # of each weighted term, if asked for
+    remarks: list[str] = field(default_factory=list)
 
 
 class Stepper:
@@ -36,25 +64,56 @@ class Stepper:
         own = dict(zip(combiner.terms, combiner.own, strict=True))
         self.optimizer = Optimizer(config.optim, network, own, self.precision == torch.float16)
         self.limit = CPU_SECONDS if self.device.type == "cpu" else float("inf")
+        network.encoder.recompute = config.train.recompute
 
     def backward(self, batch: Batch, progress: float, diagnose: bool = False) -> StepResult:
-        """Leave the update's gradient in the parameters. Running out of GPU memory only cuts it finer."""
-        seconds, groups = np.array([one.seconds for one in batch]), np.array([one.group for one in batch])
+        """Leave this rank's part of the gradient in the parameters. Running out of memory cuts it finer.
+
+        No rank waits for another between the counts and `reduce`, so each may start again by itself.
+        """
+        batches, remarks = self._cut(batch), []
+        counts = self.combiner.counts(batches)
+        counts = dict(zip(counts, ranks.add(list(counts.values())), strict=True))
+        generator = self._generator()
+        start = generator.get_state()
         while True:
-            parts = cut(
-                seconds, min(self.limit, seconds.sum() + len(batch)), groups, self.config.train.accumulate
-            )
             self.optimizer.zero_grad()
             try:
-                return self._accumulate([[batch[row] for row in rows] for rows in parts], progress, diagnose)
-            except torch.OutOfMemoryError:
-                if len(parts) == len(set(groups.tolist())):
-                    longest = batch[int(seconds.argmax())]
-                    raise UserError(
-                        f"out of memory on {longest.utterance.id} ({longest.seconds:.0f} s); "
-                        "lower data.max_seconds or sampling.group, or choose a smaller model"
-                    ) from None
-                self.limit = 0.7 * min(self.limit, max(seconds[rows].sum() for rows in parts))
+                return replace(self._accumulate(batches, progress, diagnose, counts), remarks=remarks[-1:])
+            except (RuntimeError, MemoryError, UserError) as error:
+                if not out_of_memory(error):
+                    raise
+            remarks.append(self._make_room(batches))
+            batches = self._cut(batch)
+            generator.set_state(start)  # Dropout is drawn as if this cut had been the first.
+
+    def reduce(self, result: StepResult, notes: Sequence[float] = ()) -> list[float]:
+        """Sum the gradient and `result` over the ranks, in one all-reduce. Returns the sums of `notes`.
+
+        The hosts first tell each other which tensors exist. A parameter that no rank reached then keeps
+        no gradient, so that the optimiser passes over it as it would in one process.
+        """
+        if ranks.size() == 1:
+            return list(notes)
+        parameters, terms = self.optimizer.parameters, list(self.combiner.terms)
+        tables = (result.sums, result.encoder_gradients)
+        had = [one.grad is not None for one in parameters] + [
+            name in table for table in tables for name in terms
+        ]
+        totals = iter(ranks.add([*had, *notes]))
+        reached = [one for one in parameters if next(totals)]
+        summed, diagnosed = ([name for name in terms if next(totals)] for _ in tables)
+        for one in reached:
+            one.grad = torch.zeros_like(one) if one.grad is None else one.grad
+        zero = torch.zeros((), device=self.device)
+        result.sums = {name: zero + result.sums.get(name, 0) for name in summed}
+        result.encoder_gradients = {
+            name: zero.expand(sum(map(torch.numel, self._shared()))) + result.encoder_gradients.get(name, 0)
+            for name in diagnosed
+        }
+        grads = [one.grad for one in reached if one.grad is not None]
+        ranks.add_tensors([*grads, *result.sums.values(), *result.encoder_gradients.values()])
+        return list(totals)
 
     def probe(self, batch: Batch) -> None:
         """Try the plug-ins, without dropout."""
@@ -62,30 +121,74 @@ class Stepper:
         self.combiner.probe(batch, lambda some: Outputs(self.network, some, self.config.augment, 0.0))
         both.train()
 
-    def _accumulate(self, batches: list[Batch], progress: float, diagnose: bool) -> StepResult:
-        result = StepResult(self.combiner.counts(batches), self.combiner.weights(progress))
+    def _generator(self) -> torch.Generator:
+        return (
+            torch.cuda.default_generators[self.device.index]
+            if self.device.type == "cuda"
+            else torch.default_generator
+        )
+
+    def _cut(self, batch: Batch) -> list[Batch]:
+        if not batch:
+            return []
+        seconds, groups = np.array([one.seconds for one in batch]), np.array([one.group for one in batch])
+        parts = cut(
+            seconds, min(self.limit, seconds.sum() + len(batch)), groups, self.config.train.accumulate
+        )
+        return [[batch[row] for row in rows] for rows in parts]
+
+    def _make_room(self, batches: list[Batch]) -> str:
+        """After running out of memory: smaller micro-batches from now on, and failing that, recomputation."""
+        if any(len({one.group for one in batch}) > 1 for batch in batches):
+            self.limit = 0.7 * min(self.limit, max(sum(one.seconds for one in batch) for batch in batches))
+            return f"Out of memory; micro-batches now hold about {self.limit:.0f} s at most."
+        longest = max((one for batch in batches for one in batch), key=lambda one: one.seconds)
+        if self.network.encoder.recompute:
+            raise UserError(
+                f"out of memory on {longest.utterance.id} ({longest.seconds:.0f} s); "
+                "lower data.max_seconds or sampling.group, or choose a smaller model"
+            )
+        self.network.encoder.recompute = True
+        return f"Out of memory on {longest.utterance.id} alone; the encoder's activations are now recomputed."
+
+    def _accumulate(
+        self, batches: list[Batch], progress: float, diagnose: bool, counts: dict[str, float] | None = None
+    ) -> StepResult:
+        result = StepResult(counts or self.combiner.counts(batches), self.combiner.weights(progress))
         for batch in batches:
-            with torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32):
-                sums = self.combiner(
-                    Outputs(self.network, batch, self.config.augment, progress), result.counts
-                )
-            shares = {
-                name: self.optimizer.scaler.scale(total * (result.weights[name] / result.counts[name]))
-                for name, total in sums.items()
-                if total.requires_grad and result.weights[name]
-            }
             if diagnose:
-                self._diagnose(shares, result.encoder_gradients)
+                self._diagnose(batch, progress, result)
+            sums, shares = self._forward(batch, progress, result)
             if shares:
                 torch.autograd.backward(list(shares.values()))
             for name, total in sums.items():
                 result.sums[name] = result.sums.get(name, 0) + total.detach()
         return result
 
-    def _diagnose(self, shares: dict[str, Tensor], gradients: dict[str, Tensor]) -> None:
-        """Extra backward passes over the same graph, which touch neither `.grad` nor any random state."""
-        shared = [one for one in self.network.encoder.parameters() if one.requires_grad]
-        for name, share in shares.items() if shared else ():
-            parts = torch.autograd.grad(share, shared, retain_graph=True, materialize_grads=True)
+    def _forward(
+        self, batch: Batch, progress: float, result: StepResult
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Each term's sum, and its share of the update's loss, scaled for fp16."""
+        with torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32):
+            sums = self.combiner(Outputs(self.network, batch, self.config.augment, progress), result.counts)
+        return sums, {
+            name: self.optimizer.scaler.scale(total * (result.weights[name] / result.counts[name]))
+            for name, total in sums.items()
+            if total.requires_grad and result.weights[name]
+        }
+
+    def _shared(self) -> list[torch.nn.Parameter]:
+        return [one for one in self.network.encoder.parameters() if one.requires_grad]
+
+    def _diagnose(self, batch: Batch, progress: float, result: StepResult) -> None:
+        """A pass of its own, which leaves `.grad`, the random state and plug-ins' buffers as they were."""
+        if not (shared := self._shared()):
+            return
+        start, buffers = self._generator().get_state(), [one.clone() for one in self.combiner.buffers()]
+        for name, loss in self._forward(batch, progress, result)[1].items():
+            parts = torch.autograd.grad(loss, shared, retain_graph=True, materialize_grads=True)
             flat = torch.cat([part.flatten() for part in parts]) / self.optimizer.scaler.get_scale()
-            gradients[name] = gradients.get(name, 0) + flat
+            result.encoder_gradients[name] = result.encoder_gradients.get(name, 0) + flat
+        self._generator().set_state(start)
+        for buffer, before in zip(self.combiner.buffers(), buffers, strict=True):
+            buffer.copy_(before)

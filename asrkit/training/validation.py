@@ -4,10 +4,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from asrkit.data.tags import TagColumn
+from asrkit import ranks
 from asrkit.decode.encoded import encode
 from asrkit.decode.evaluation import evaluate, sample, waves
 from asrkit.decode.settings import Search
+from asrkit.losses.tags import TagTerm
 from asrkit.model.network import Network
 from asrkit.training.prepare import Job
 
@@ -34,15 +35,20 @@ def validate(network: Network, job: Job) -> tuple[dict[str, float], dict[str, fl
 @torch.no_grad()
 def _fit_centroids(network: Network, job: Job) -> None:
     """A head that only metric terms train predicts by the nearest of the classes' mean directions."""
+    terms = [term for term in job.stepper.combiner.terms.values() if isinstance(term, TagTerm)]
     for field, head in network.tag_heads.items():
         if head.spec.classifier != "centroid":
             continue
-        labels = TagColumn.read("objective", field, job.data.dataset).labels()
+        labels = next(one.column for one in terms if one.field == field).labels()
         order = np.random.default_rng(0).permutation(np.flatnonzero(labels < len(head.spec.classes)))
         order = order[labels[order].argsort(kind="stable")]
-        rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-        chosen = order[rank < CENTROID_UTTERANCES]
-        centroids = head.out.weight.zero_()
-        for batch in encode(network, waves(job.data.dataset.subset(chosen)), job.config.decode.batch_seconds):
-            classes = batch.encoder_frames.layout.put(labels[chosen[batch.indices]])
-            centroids.index_add_(0, classes, F.normalize(head.embed(batch.encoder_frames)))
+        place = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+        chosen = order[place < CENTROID_UTTERANCES]
+        chosen, centroids = chosen[ranks.mine(len(chosen))], head.out.weight.zero_()
+        with ranks.apart():
+            for batch in encode(
+                network, waves(job.data.dataset.subset(chosen)), job.config.decode.batch_seconds
+            ):
+                classes = batch.encoder_frames.layout.put(labels[chosen[batch.indices]])
+                centroids.index_add_(0, classes, F.normalize(head.embed(batch.encoder_frames)))
+        ranks.add_tensors([centroids])

@@ -1,0 +1,107 @@
+"""All that a run needs to go on: its position, weights, averages and optimisers."""
+
+import copy
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from asrkit.config.training import TrainConfig
+from asrkit.training.checkpoints import Checkpoint
+from asrkit.training.monitor import Window
+from asrkit.training.step import Stepper
+
+
+@dataclass
+class State:
+    """Where a run stands. `step` alone gives the position in the data, and every random number."""
+
+    step: int = 0
+    epochs: float = 0.0
+    seconds: float = 0.0  # by rank 0's clock
+    scheduled: float = 0.0  # where the last update read the schedules, from 0 to 1
+    validation_seconds: float = 0.0  # of the last one: a budget in minutes keeps that much back
+    validations: int = 0
+    validated_step: int = 0
+    best_error: float = math.inf
+    best_step: int = 0
+    bad_updates: int = 0  # in a row
+    logged_bytes: int = 0
+    finished: bool = False
+    window: Window = field(default_factory=Window)
+    diagnostics: list[dict[str, float]] = field(default_factory=list)
+    lost: dict[str, dict[str, str]] = field(default_factory=dict)  # utterances whose audio went bad
+
+    def spent(self, budget: TrainConfig) -> float:
+        """The share of the budget that is used."""
+        if budget.minutes:
+            return self.seconds / max(60 * budget.minutes - self.validation_seconds, 1e-9)
+        return self.step / budget.steps if budget.steps else self.epochs / (budget.epochs or 1)
+
+    @classmethod
+    def restore(cls, values: dict[str, Any], budget: TrainConfig) -> "State":
+        state = cls(**values | {"window": Window(**values.get("window", {}))})
+        if "scheduled" not in values:  # The first format had no need of it.
+            state.scheduled = state.spent(budget)
+        return state
+
+
+class Weights:
+    """The live network, its moving average, and the best average so far.
+
+    Weights that come from `init` and never train exist once: they are not averaged, copied or saved.
+    Tag heads are the exception, since validation writes centroids into the average's.
+    """
+
+    def __init__(self, stepper: Stepper):
+        self.stepper, network = stepper, stepper.network
+        trained = {id(one) for one in stepper.optimizer.parameters}
+        self._fixed = {
+            name: one
+            for name, one in network.named_parameters()
+            if stepper.config.init and id(one) not in trained and not name.startswith("tags.")
+        }
+        self.average = copy.deepcopy(network, {id(one): one for one in self._fixed.values()})
+        self.average.eval().requires_grad_(False)
+        pairs = zip(self.average.parameters(), network.parameters(), strict=True)
+        self._averaged = [(mean, live) for mean, live in pairs if id(live) in trained]
+        self.keep_as_best()
+
+    def _own(self, module: nn.Module) -> dict[str, Tensor]:
+        return {name: value for name, value in module.state_dict().items() if name not in self._fixed}
+
+    @torch.no_grad()
+    def blend(self, share: float) -> None:
+        if self._averaged:
+            torch._foreach_lerp_(*zip(*self._averaged, strict=True), share)  # type: ignore[call-overload]
+
+    def keep_as_best(self) -> None:
+        self.best = {name: value.to("cpu", copy=True) for name, value in self._own(self.average).items()}
+
+    def return_to_best(self) -> None:
+        self.average.load_state_dict(self._fixed | self.best)
+
+    def at_start(self) -> Checkpoint:
+        """A checkpoint of a run that has not begun, on the CPU, from which all ranks start alike."""
+        objective = {name: value.cpu() for name, value in self.stepper.combiner.state_dict().items()}
+        checkpoint = self.checkpoint(State()) | {"objective": objective}
+        return checkpoint | dict.fromkeys(("network", "average"), self.best)
+
+    def checkpoint(self, state: State) -> Checkpoint:
+        return {
+            "state": asdict(state),
+            "network": self._own(self.stepper.network),
+            "average": self._own(self.average),
+            "best": self.best,
+            "objective": self.stepper.combiner.state_dict(),
+            "optimizer": self.stepper.optimizer.state_dict(),
+        }
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.stepper.network.load_state_dict(self._fixed | checkpoint["network"])
+        self.average.load_state_dict(self._fixed | checkpoint["average"])
+        self.best = checkpoint["best"]
+        self.stepper.combiner.load_state_dict(checkpoint["objective"])
+        self.stepper.optimizer.load_state_dict(checkpoint["optimizer"])
