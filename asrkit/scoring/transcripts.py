@@ -20,6 +20,7 @@ Row = tuple[str, str, str, Any, Mapping[str, Any]]  # place in the file, id, tex
 _HEADER = re.compile(r"(id|key|utt|utt_?id)\s+(text|transcript|transcription|sentence|ref|hyp)", re.I)
 _NOT_IN_ID = re.compile(f"[{NOT_IN_ID}]")
 _TRN_END = re.compile(r"\([^\s()]+\)$")
+_LIKELY_TRN = re.compile(r"\((?=[^\s()]*[\d_-])[^\s()]+\)$")
 _ALTERNATIVES = re.compile(r"\{[^{}/]*/[^{}]*\}")
 
 
@@ -58,7 +59,7 @@ class TranscriptFile:
 
 
 def read_transcripts(path: str | os.PathLike[str], config: "ReadConfig | None" = None) -> dict[str, str]:
-    """Text by id, from JSON Lines, Kaldi's `id text`, sclite's trn, or any corpus that training reads."""
+    """Text by id, from JSON Lines, Kaldi's `id text`, sclite's trn, a table, or any corpus."""
     return read_file(path, config).texts
 
 
@@ -70,8 +71,7 @@ def read_file(given: str | os.PathLike[str], config: "ReadConfig | None" = None)
     if is_corpus(path, config):
         rows: Iterator[Row] = ((u.origin, u.id, u.text, u.speaker, u.tags) for u in read_corpus(path, config))
     else:
-        reader = _choose_reader(path, config.encoding)
-        rows, file.trn = reader(path, config.encoding), reader is _trn_rows
+        rows, file.trn = _rows(path, config.encoding)
     for row in rows:
         file.add(*row)
     if not file.texts:
@@ -79,19 +79,27 @@ def read_file(given: str | os.PathLike[str], config: "ReadConfig | None" = None)
     return file
 
 
-def _choose_reader(path: Path, encoding: str | None) -> Any:
-    if path.suffix.lower() == ".csv":
-        raise UserError(f"{path}: CSV with no audio column; save the ids and texts with a tab between them")
+def _rows(path: Path, encoding: str | None) -> tuple[Iterator[Row], bool]:
+    """The rows of a file that is no corpus, and whether it is trn."""
+    from asrkit.data.formats.detect import HEAD, is_json
+    from asrkit.scoring import tables
+
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe would lose the lines that we peek at
         raise UserError(f"{path}: not a plain file; save the transcripts to a file first")
-    head = [line for _, line in islice(_lines(path, encoding, ("#", ";;")), 20)]
-    ends = [_TRN_END.search(line) for line in head]
-    if path.suffix.lower() == ".trn" or (head and all(end and re.search(r"[\d_-]", end[0]) for end in ends)):
-        return _trn_rows
-    return _json_rows if any(line.startswith("{") for line in head) else _kaldi_rows
+    head = list(islice(read_lines(path, encoding), HEAD))
+    lines = [line.strip() for _, line in head if not line.lstrip().startswith(("#", ";;"))]
+    if is_json(head):
+        return _json_rows(path, encoding), False
+    if path.suffix.lower() == ".trn" or (lines and all(map(_LIKELY_TRN.search, lines))):
+        return _trn_rows(path, encoding), True
+    if lines and not _HEADER.fullmatch(lines[0]) and (header := tables.find_header(path, head)):
+        return tables.read(path, header, encoding), False
+    if path.suffix.lower() == ".csv":
+        raise UserError(f"{path}: no header that names the columns; start the file with a line like id,text")
+    return _kaldi_rows(path, encoding), False
 
 
-def _lines(path: Path, encoding: str | None, comment: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def _lines(path: Path, encoding: str | None, comment: str) -> Iterator[tuple[str, str]]:
     """Each line that is no comment, after its place in the file."""
     name = str(path)
     for number, line in read_lines(path, encoding):
@@ -129,7 +137,7 @@ def _kaldi_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     for place, line in _lines(path, encoding, "#"):
         name, text = (*line.split(maxsplit=1), "")[:2]
         if "\t" in text:
-            raise UserError(f"{place}: more than two columns; keep the id, one tab and the text")
+            raise UserError(f"{place}: more than two columns; name them in a header, with id and text")
         if mark := _NOT_IN_ID.search(name):
             raise UserError(f"{place}: {mark[0]} in the id; write a bare id, a space or tab, and the text")
         if first and "\t" in line and "\t" not in first and " " in first:

@@ -1,0 +1,36 @@
+"""Transcripts in a spreadsheet: CSV or TSV with a header, and no audio column to make it a corpus."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from asrkit.data.formats import table
+from asrkit.data.formats.reading import Reading
+from asrkit.data.formats.records import folded, usual_keys
+from asrkit.errors import UserError
+
+_ALIASES = {"utt": "id"} | dict.fromkeys(("ref", "reference", "hyp", "hypothesis", "prediction"), "text")
+
+
+def find_header(path: Path, head: Iterable[tuple[int, str]]) -> table.Header | None:
+    """The first line that names an id column and a text column, as a corpus's table would."""
+    for number, line in head:
+        for separator in "\t,;|":
+            cells = [folded(cell.strip().strip('"')) for cell in line.split(separator)]
+            names = [_ALIASES.get(cell, cell) for cell in cells]
+            keys = usual_keys([*names, "file_name"], f"{path}:{number}")
+            if keys and keys.id:
+                if names.count(keys.id) + names.count(keys.text) > 2:
+                    raise UserError(f"{path}:{number}: two columns of ids or of texts; keep one of each")
+                name, text = cells[names.index(keys.id)], cells[names.index(keys.text)]
+                return table.Header(number, separator, cells, replace(keys, id=name, audio=name, text=text))
+    return None
+
+
+def read(path: Path, header: table.Header, encoding: str | None) -> Iterator[tuple[str, str, str, Any, Any]]:
+    keys = header.keys
+    for number, row in table.rows(path, header, Reading(encoding)):
+        if not (name := row.pop(keys.audio)):
+            raise UserError(f"{path}:{number}: the id is empty; fill it in or remove the row")
+        yield f"{path}:{number}", name, row.pop(keys.text), row.pop(keys.speaker or "", None), row
