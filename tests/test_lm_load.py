@@ -170,7 +170,7 @@ def builds(monkeypatch, tmp_path):
     monkeypatch.setenv("ASRKIT_CACHE", str(tmp_path / "cache"))
     paths, compile_arpa = [], asrkit.lm.model.compile_arpa
     monkeypatch.setattr(
-        asrkit.lm.model, "compile_arpa", lambda path: paths.append(path) or compile_arpa(path)
+        asrkit.lm.model, "compile_arpa", lambda path, _: paths.append(path) or compile_arpa(path)
     )
     (tmp_path / "lm.arpa").write_text(ARPA, encoding="utf-8")
     return paths

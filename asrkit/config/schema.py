@@ -6,7 +6,7 @@ from typing import Any
 
 from asrkit.charset import check_encoding
 from asrkit.config.checks import TINY, check_choice, check_range, check_weights
-from asrkit.config.model import ModelConfig
+from asrkit.config.model import FinetuneConfig, ModelConfig
 from asrkit.config.training import OptimConfig, TrainConfig
 from asrkit.errors import UserError
 from asrkit.scoring import ScoreConfig
@@ -180,6 +180,7 @@ class Config(InferenceConfig):
     run_dir: str | None = None
     seed: int = 0
     init: str | None = None
+    finetune: FinetuneConfig = field(default_factory=FinetuneConfig)
     data: DataConfig = field(default_factory=DataConfig)
     text: Normalizer = field(default_factory=Normalizer)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
@@ -193,3 +194,5 @@ class Config(InferenceConfig):
 
     def __post_init__(self) -> None:
         check_range("", self, "seed", 0, 2**32 - 1)
+        if not self.init and self.finetune != FinetuneConfig():
+            raise UserError("the finetune keys have no effect without init=MODEL; give that too")

@@ -118,11 +118,3 @@ def read_corpus(path: Given, options: "ReadConfig | None" = None, split: str = "
         logging.getLogger(__name__).warning(
             "%s: %d utterance(s) have no transcript and are left out: %s", path, len(untranscribed), names
         )
-
-
-def split_file(given: Given, split: str) -> Path:
-    return find_sets(given, split)[0]
-
-
-def corpus_splits(root: Path) -> dict[str, Path]:
-    return {split: sets[0] for split in roots.NAMES if (sets := root_sets(root, split))}

@@ -94,5 +94,9 @@ def _lenient(line: str, origin: str) -> Any:
         raise UserError(f"{origin}: a \\u escape is half of a surrogate pair; mend or remove it") from None
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "too large a value")
+        if line.strip() in ("[", "{") or line.startswith("[{"):
+            raise UserError(
+                f"{origin}: one JSON value over many lines; write each line like {EXAMPLE}"
+            ) from None
         raise UserError(f"{origin}: not JSON ({cause}); write each line like {EXAMPLE}") from None
     return record

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from asrkit.data.formats import aishell, an4, archives, jsonl, kaldi, librispeech, pairs, table
+from asrkit.data.formats import aishell, an4, archives, jsonl, kaldi, lhotse, librispeech, pairs, table
 from asrkit.data.formats.reading import Reading
 from asrkit.data.manifest import EXAMPLE, Utterance
 from asrkit.errors import UserError
@@ -38,7 +38,7 @@ def file_reader(path: Path, reading: Reading) -> Reader | None:
     head = [(number, line.strip(" ")) for number, line in islice(reading.lines(path), HEAD)]
     if is_json(head):
         number, first = next(reading.records(path))
-        known = jsonl.dialect(first, f"{path}:{number}") or jsonl.lhotse.kind(first)
+        known = jsonl.dialect(first, f"{path}:{number}") or lhotse.kind(first)
         return partial(jsonl.read, path, reading) if known else None
     if head and all(line.strip().lower().endswith(pairs.SHARDS) for _, line in head):
         return partial(pairs.read_list, path, reading)
@@ -73,6 +73,12 @@ def _lists_audio(path: Path, reading: Reading) -> bool:
         raise
 
 
+def _metadata_above(folder: Path, reading: Reading) -> Path | None:
+    """Hugging Face's audio folders may have one table for all splits, beside their folders."""
+    parent = Path(os.path.abspath(folder)).parent
+    return next(filter(reading.has, (parent / f"metadata.{kind}" for kind in ("csv", "tsv", "jsonl"))), None)
+
+
 def read_set(path: Path, reading: Reading) -> Iterator[Utterance]:
     """The utterances of a file, or of a folder that is one set."""
     if aishell.is_split(path):
@@ -81,6 +87,9 @@ def read_set(path: Path, reading: Reading) -> Iterator[Utterance]:
         return _read_file(path, reading)
     if listed := list_in(path, reading, any_name=True):
         return _read_file(listed, reading)
+    if above := _metadata_above(path, reading):
+        inside = os.path.join(above.parent, os.path.basename(os.path.abspath(path)), "")
+        return (one for one in _read_file(above, reading) if one.file.startswith(inside) or not one.file)
     if any(name.endswith(librispeech.TRANSCRIPT) for _, names in reading.walk(path) for name in names):
         return librispeech.read(path, reading)
     names = [entry.name.lower() for entry in reading.listing(path)]

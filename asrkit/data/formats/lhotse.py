@@ -57,7 +57,7 @@ def _cut(cut: Record, origin: str, locate: Locator) -> Iterator[Utterance]:
     if not cut.get("supervisions"):
         yield Utterance(str(cut["id"]), "", "", origin=origin, problem=NO_TRANSCRIPT)
     for supervision in cut.get("supervisions") or ():
-        moved = supervision | {"start": max(0, round(cut["start"] + supervision["start"], 8))}
+        moved = supervision | {"start": max(round(cut["start"] + supervision["start"], 8), 0)}
         if cut["type"] != "MultiCut":
             moved["channel"] = cut["channel"]
         yield _utterance(moved, cut.get("recording"), origin, locate)

@@ -66,7 +66,7 @@ def usual_keys(names: Collection[str], origin: str) -> Keys | None:
             raise UserError(f"{origin}: {' and '.join(given)} could each be the {role}; rename all but one")
     chosen: Record = {role: given[0] for role, given in found.items() if given}
     length = "duration" if "start" in chosen and "end" not in chosen and "duration" in names else None
-    return Keys(**{"id": None, "length": length} | chosen)
+    return Keys(chosen.pop("id", None), length=length, **chosen)
 
 
 def utterances(

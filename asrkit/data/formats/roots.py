@@ -11,10 +11,9 @@ from asrkit.errors import UserError
 NAMES = {"train": "train|training", "dev": "dev|valid|validation|val", "test": "test|testing|eval"}
 _FILE = r"\.(jsonl?(\.gz)?|tsv|csv|list)"
 # How a split's file or folder may be named, the most exact first. A folder's name ends in a slash here.
+_SPLIT_FILES = (r"{}\.jsonl", r"{}\.tsv", r"{}" + _FILE)
 _FORMS = (
-    r"{}\.jsonl",
-    r"{}\.tsv",
-    r"{}" + _FILE,
+    *_SPLIT_FILES,
     r"{}/",
     r"{}-(clean|other)(-\d+)?/",  # LibriSpeech's subsets
     r"an4_{}\.transcription",
@@ -22,8 +21,8 @@ _FORMS = (
     r"(?=.*supervisions)(.*[-_.])?{}([-_.].*)?" + _FILE,
     r"(?!.*(recordings|hyp))(.*[-_.])?{}([-_.].*)?" + _FILE,
     r"{}[-_.]wav\.scp",
-    r"{}[-_.\d].*/",
 )
+_LOOSE = r"{}[-_.\d].*/"  # Without a train set, a test_01/ is more likely one speaker among many.
 _INNER = ("etc", "data", "manifests", "LibriSpeech")  # folders that may hold the splits
 
 
@@ -34,23 +33,23 @@ def splits(root: Path, reading: Reading) -> dict[str, list[Path]]:
     if wav := aishell.wav_folder(root):
         paths = [wav / split for split in NAMES]
         return {path.name: [path] for path in paths if path.is_dir() or aishell.packed(path, reading)}
-    own = detect.list_in(root, reading)
-    for folder in (root, *(root / name for name in _INNER)):
-        if os.path.isdir(folder) and (found := _named(folder, reading, files_only=bool(own))):
+    if own := detect.list_in(root, reading):  # The folder is one set, unless it plainly has splits too.
+        folders = _named(root, reading, ("{}/",)) if own.stem == "metadata" else {}
+        return _named(root, reading, _SPLIT_FILES) or (folders if len(folders) > 1 else {})
+    for folder in filter(os.path.isdir, (root, *(root / name for name in _INNER))):
+        if "train" in (found := _named(folder, reading, (*_FORMS, _LOOSE))):
             return found
-        if own:
-            break
+        if found := _named(folder, reading, _FORMS):
+            return found
     return {}
 
 
-def _named(folder: Path, reading: Reading, files_only: bool) -> dict[str, list[Path]]:
-    entries = (
-        entry for entry in reading.listing(folder) if not entry.name.lower().endswith((*AUDIO, ".txt"))
-    )
-    names = [entry.name + "/" * entry.is_dir() for entry in entries if not (files_only and entry.is_dir())]
+def _named(folder: Path, reading: Reading, forms: tuple[str, ...]) -> dict[str, list[Path]]:
+    entries = (one for one in reading.listing(folder) if not one.name.lower().endswith((*AUDIO, ".txt")))
+    names = [entry.name + "/" * entry.is_dir() for entry in entries]
     found = {}
     for split, words in NAMES.items():
-        for form in _FORMS:
+        for form in forms:
             pattern = re.compile(form.format(f"({words})"), re.I)
             if paths := [folder / name for name in names if pattern.fullmatch(name)]:
                 found[split] = paths

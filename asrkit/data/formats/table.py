@@ -40,13 +40,17 @@ def find_header(path: Path, head: Lines) -> Header | None:
     return None
 
 
-def read(path: Path, header: Header, reading: Reading) -> Iterator[Utterance]:
+def rows(path: Path, header: Header, reading: Reading) -> Iterator[tuple[int, Record]]:
+    """The rows below a header, by column name, with their line numbers."""
     lines = ((number, line) for number, line in reading.lines(path) if number >= header.line)
-    cells = _tabbed(path, lines, header) if header.separator == "\t" else _quoted(path, lines, header)
+    return _rows(path, (_tabbed if header.separator == "\t" else _quoted)(path, lines, header), header)
+
+
+def read(path: Path, header: Header, reading: Reading) -> Iterator[Utterance]:
     folder = path.absolute().parent
     folders = [folder, *(folder / name for name in ("clips", "wavs", "wav", "audio", path.stem))]
     locate = Locator(reading, [folder / "clips", folder] if header.keys is COMMON_VOICE else folders)
-    return utterances(_rows(path, cells, header), header.keys, path, locate, reading)
+    return utterances(rows(path, header, reading), header.keys, path, locate, reading)
 
 
 def _tabbed(path: Path, lines: Lines, header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -83,12 +87,12 @@ def _quoted(path: Path, lines: Lines, header: Header) -> Iterator[tuple[int, lis
         ) from None
 
 
-def _rows(path: Path, rows: Iterable[tuple[int, list[str]]], header: Header) -> Iterator[tuple[int, Record]]:
+def _rows(path: Path, split: Iterable[tuple[int, list[str]]], header: Header) -> Iterator[tuple[int, Record]]:
     names, keys = header.names, header.keys
     required = [name for name in (keys.id, keys.audio, keys.text) if name]
     width = max(index for index, name in enumerate(names, 1) if name)
     least, audio = 1 + max(map(names.index, required)), names.index(keys.audio)
-    for number, cells in rows:
+    for number, cells in split:
         if not any(cells):
             continue
         if len(cells) > audio and folded(cells[audio]) == keys.audio:  # Joined files repeat their header.

@@ -1,0 +1,110 @@
+"""Text as Windows saves it is read rightly, and anything doubtful is refused with the setting named."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from layouts import write
+from lm_reference import arpa_text
+
+import asrkit
+from asrkit import files
+from asrkit.config.compose import compose
+from asrkit.errors import UserError
+from asrkit.lm import load_lm
+
+CHINESE = "广州市的天气很好，我们下午一起去图书馆借书。\n请把会议改到星期三，顺便告诉张老师和他的学生。\n"
+OTHERS = {
+    "big5": "台北市的天氣很好，我們下午一起去圖書館借書。\n請把會議改到星期三，順便告訴張老師和他的學生。\n",
+    "shift_jis": "今日はとても良い天気ですね。東京駅までの行き方は？\n音声認識の研究をしています。\n",
+    "cp949": "오늘은 날씨가 아주 좋습니다. 서울역까지 가는 길\n음성 인식을 연구하고 있습니다.\n",
+    "cp1252": "Les élèves préféraient être là.\nGrößere Bäume stehen drüben, don’t informações\n",
+    "cp1251": "МОСКВА сегодня хорошая погода\nмы изучаем распознавание речи\n",
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda data, named=None: files.read_text(write(tmp_path / "a.txt", data), named)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "gb18030"])
+@pytest.mark.parametrize(
+    "text", ["语音识别", CHINESE + "𠀀镕\n", "id 1\n" * 200_000 + CHINESE * 5000], ids=len
+)
+def test_chinese_needs_no_setting(read, text, encoding):
+    assert read(text.encode(encoding)) == text
+    assert read(gzip.compress(text.replace("\n", "\r\n").encode(encoding), 1)) == text
+
+
+@pytest.mark.parametrize("encoding", OTHERS)
+def test_other_encodings_are_refused_until_named(read, encoding):
+    whole = OTHERS[encoding]
+    for text in (whole * 20, whole, *(whole[start : start + 6] for start in range(0, len(whole) - 6, 3))):
+        if not text.isascii():
+            with pytest.raises(UserError, match=r"data\.encoding"):
+                read(text.encode(encoding))
+            assert read(text.encode(encoding), encoding) == text
+
+
+def test_a_named_encoding_spares_the_utf8_files_of_the_same_command(read):
+    for text in (CHINESE, "好", "café", "25°", "Łódź"):
+        assert read(text.encode(), "gb18030") == read(text.encode("utf-16"), "gb18030") == text
+    assert read("谢谢".encode("gb18030"), "gb18030") == "谢谢"  # which is also UTF-8, for лл
+    assert read(CHINESE.encode("utf-16-le"), "utf-16-le") == CHINESE
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (CHINESE.encode() + b"\xb0" + CHINESE.encode(), ":3: not utf-8"),
+        (CHINESE.encode() * 9000 + b"\xff", ":18001: not utf-8"),
+        (CHINESE.encode()[:-2], ":2: ends inside"),
+        ("你好世界".encode()[:-1] + b"\n", ":1: not utf-8"),
+        (CHINESE.encode("gbk") * 9000 + CHINESE.encode(), "mixes UTF-8"),
+        (CHINESE.encode("utf-16-le"), "utf-16-le"),
+    ],
+    ids=lambda value: str(len(value)),
+)
+@pytest.mark.parametrize("named", [None, "gb18030"])
+def test_damaged_text_is_not_taken_for_another_encoding(read, data, message, named):
+    with pytest.raises(UserError, match=message):
+        read(data, named)
+
+
+def test_lines_are_the_same_wherever_the_blocks_end(tmp_path):
+    for pad in range(files.BLOCK - 8, files.BLOCK + 1):
+        path = write(tmp_path / "a", "x" * pad + "\r\n好\u2028的\r\n\r\n\ufeffb\rc")
+        assert list(files.read_lines(path))[1:] == [(2, "好\u2028的"), (4, "b"), (5, "c")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "gb18030"])
+def test_arpa(tmp_path, encoding):
+    words = {("<s>",): (-99, 0), ("</s>",): (-1, 0), ("语音",): (-0.5, 0), ("识别",): (-2, 0)}
+    plain, saved = (write(tmp_path / name, arpa_text(words, 1).encode(name)) for name in ("utf-8", encoding))
+    assert load_lm(saved).score(["语音", "识别"]) == load_lm(plain).score(["语音", "识别"])
+
+
+def test_the_setting_reaches_recipes_and_commands(tmp_path, cli):
+    recipe = write(tmp_path / "a.yaml", "run_dir: 臺灣".encode("big5"))
+    assert compose([f"recipe={recipe}", "data.encoding=big5"]).run_dir == "臺灣"
+    text, lm = write(tmp_path / "a.txt", "臺灣 天氣\n".encode("big5")), tmp_path / "a.arpa"
+    ref, hyp = write(tmp_path / "ref", "a 臺灣".encode("big5")), write(tmp_path / "hyp", "a 臺灣")
+    for command in (
+        ("lm", "train", text, "-o", lm),
+        ("lm", "score", lm, text, "--json"),
+        ("score", ref, hyp, "--json"),
+    ):
+        assert "data.encoding" in cli(*command)[2]
+        status, out, err = cli(*command, "data.encoding=big5")
+        assert status == 0, err
+    assert json.loads(out)["cer"]["errors"] == 0 and "臺灣" in load_lm(lm).words
+    assert "unknown" in cli("lm", "score", lm, text, "data.encoding=rot13")[2]
+
+
+def test_the_setting_reaches_hotwords(tmp_path):
+    model, hotwords = Path(__file__).parent / "data/format1", write(tmp_path / "a", "六二".encode("big5"))
+    with pytest.raises(UserError, match=r"data\.encoding"):
+        asrkit.load(model, {"decode.hotwords": hotwords})
+    asrkit.load(model, {"decode.hotwords": hotwords, "data.encoding": "big5"})
