@@ -101,7 +101,7 @@ def test_refused_input(refs, hyps, cause):
     [
         ("text", "007 你好\u2028a\n2\n"),
         ("a.txt", "\ufeff# run 1\r\n007\t你好\u2028a\r\n\r\n2 \r\n"),
-        ("a.tsv", "ID\tText\n007\t你好\u2028a\n2\t\n"),
+        ("a.csv", "ID\tText\n007\t你好\u2028a\n2\t\n"),
         ("a.csv", 'My results\nn;Hyp;Utt\n1;"你好\u2028a";007\n;;\n2;;"2"\n'),
         ("a.txt", '{"id": "007", "text": "你好\u2028a"}\n{"id": 2, "text": ""}'),
         ("test.tsv", "path\tsentence\n007.mp3\t你好\u2028a\n2.mp3\t\n"),

@@ -45,7 +45,7 @@ def _bootstrap(rows: np.ndarray) -> tuple[float, float]:
 
 
 def _stretch(n: int) -> float:
-    """1.22 for 10 rows, 1.02 for 100. Without it, a "95%" interval from 10 speakers holds about 89%.
+    """1.22 for 10 rows, 1.02 for 100. Without it, a "95%" interval from 10 speakers holds about 90%.
 
     The bootstrap's variance divides by n where n - 1 is unbiased, and its quantiles are the normal's where
     Student's are due. The series is the Cornish-Fisher expansion of their ratio at 97.5%.

@@ -92,10 +92,11 @@ def _rows(path: Path, encoding: str | None) -> tuple[Iterator[Row], bool]:
         return _json_rows(path, encoding), False
     if path.suffix.lower() == ".trn" or (lines and all(map(_LIKELY_TRN.search, lines))):
         return _trn_rows(path, encoding), True
-    if lines and not _HEADER.fullmatch(lines[0]) and (header := tables.find_header(path, head)):
-        return tables.read(path, header, encoding), False
-    if path.suffix.lower() == ".csv":
-        raise UserError(f"{path}: no header that names the columns; start the file with a line like id,text")
+    if lines and not _HEADER.fullmatch(lines[0]):  # under a bare `id text`, the lines are Kaldi's
+        if header := tables.find_header(path, head):
+            return tables.read(path, header, encoding), False
+        if path.suffix.lower() == ".csv":
+            raise UserError(f"{path}: no header names the columns; start the file with a line like id,text")
     return _kaldi_rows(path, encoding), False
 
 
