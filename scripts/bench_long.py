@@ -21,6 +21,7 @@ from rapidfuzz.distance import Levenshtein
 
 import asrkit
 from asrkit.data.audio import SAMPLE_RATE
+from asrkit.data.corpora import find_sets
 from asrkit.data.dataset import load_dataset
 from asrkit.decode.words import split_words
 
@@ -128,7 +129,7 @@ def main():
     parser.add_argument("--snr", type=float, help="add white noise this many dB below the median utterance")
     parser.add_argument("--memory", action="store_true", help="compare the peak with ten times the length")
     args = parser.parse_intermixed_args()
-    recognizer, dataset = asrkit.load(args.model, args.overrides), load_dataset([args.data])
+    recognizer, dataset = asrkit.load(args.model, args.overrides), load_dataset(find_sets(args.data, "test"))
     waves, texts = [dataset.audio(row) for row in range(len(dataset))], [one.text for one in dataset]
     print(
         f"{len(waves)} utterances, {sum(map(len, waves)) / SAMPLE_RATE / 60:.1f} minutes; {recognizer.search}"

@@ -172,7 +172,8 @@ def _groups(
 def _encode(network: Network, held: list[_Held]) -> Encoded:
     indices, numbers, places, waves = zip(*held, strict=True)
     features = network.features(waves)
-    frames = network.encoder(Packed(network.features.normalise(features.values), features.layout))[-1]
+    features = Packed(network.features.normalise(features.values), features.layout)
+    frames = network.encoder(features, inner=False)[-1]
     return Encoded(network, list(indices), list(numbers), list(places), list(waves), frames)
 
 

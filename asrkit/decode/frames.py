@@ -6,14 +6,17 @@ import numpy as np
 
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.frames import HOP
-from asrkit.decode.pieces import Place, onset
+from asrkit.decode.pieces import Place, sounding
 from asrkit.text import BLANK
+
+HOLD = 25  # hops. CTC marks a token with a spike, and it is taken to last while its sound does, up to this.
 
 
 @dataclass(frozen=True)
 class Frames:
     log_probs: np.ndarray  # [frames, tokens], as from CTC
-    edges: np.ndarray  # [frames + 1], in seconds
+    starts: np.ndarray  # in seconds
+    ends: np.ndarray  # how long a token in each frame lasts, unless another follows sooner
 
 
 def fired(weights: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -25,16 +28,25 @@ def fired(weights: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     return table
 
 
-def placed(log_probs: np.ndarray, place: Place, wave: np.ndarray, subsampling: int) -> Frames:
-    """A small model often learns to name the first token at the very first frame, however long the silence.
-
-    Such frames are moved on through the blanks after them, up to where the sound begins.
-    """
+def _delayed(log_probs: np.ndarray, silence: int) -> np.ndarray:
+    """Tokens in the very first frames moved on through the blanks after them, by up to `silence` frames."""
     blank = log_probs[:, BLANK] > np.log(0.5)
-    if early := int(blank.argmax()) if len(blank) else 0:
-        room = int(np.append(blank[early:], False).argmin()) - 1
-        shift = min(onset(wave) // subsampling, room)
-        moved = np.roll(log_probs[: early + shift], shift, axis=0)
-        log_probs = np.concatenate([moved, log_probs[early + shift :]])
-    edges = place.start + np.arange(len(log_probs) + 1) * (subsampling * HOP / SAMPLE_RATE)
-    return Frames(log_probs, edges.clip(max=place.end))
+    if not (early := int(blank.argmax())):
+        return log_probs
+    end = early + min(silence, int(np.append(blank[early:], False).argmin()) - 1)
+    return np.concatenate([log_probs[early:end], log_probs[:early], log_probs[end:]])
+
+
+def placed(log_probs: np.ndarray, place: Place, wave: np.ndarray, subsampling: int) -> Frames:
+    """The frames of one piece."""
+    starts = np.arange(len(log_probs)) * subsampling
+    ends = starts + subsampling
+    if len(log_probs):
+        # A small model often names its first and last tokens at the very edges, however long the silence.
+        sounds = sounding(wave)
+        log_probs = _delayed(log_probs, int(sounds.argmax()) // subsampling)
+        log_probs = _delayed(log_probs[::-1], int(sounds[::-1].argmax()) // subsampling)[::-1]
+        quiet = np.append(np.flatnonzero(~sounds[: ends[-1]]), ends[-1])
+        ends = np.minimum(ends + HOLD, quiet[quiet.searchsorted(ends)])
+    times = (place.start + np.array([starts, ends]) * (HOP / SAMPLE_RATE)).clip(max=place.end)
+    return Frames(log_probs, *times)

@@ -80,7 +80,7 @@ def pieces(blocks: Iterable[np.ndarray], seconds: float, overlap: bool = True) -
     else:
         done, last = (
             [],
-            Place(0, len(held), len(held) > 5 * SAMPLE_RATE and not _sounding(_levels(held)).any()),
+            Place(0, len(held), len(held) > 5 * SAMPLE_RATE and not sounding(held).any()),
         )
     yield from placed([*done, last._replace(last=True)])
 
@@ -105,9 +105,9 @@ def _sounding(levels: np.ndarray) -> np.ndarray:
     return levels > np.maximum(background + ABOVE_STEADY, loud - BELOW_LOUD)
 
 
-def onset(wave: np.ndarray) -> int:
-    """The first hop that stands out; 0 if none does."""
-    return int(_sounding(_levels(wave)).argmax())
+def sounding(wave: np.ndarray) -> np.ndarray:
+    """For each hop, whether it holds more than background."""
+    return _sounding(_levels(wave))
 
 
 def _margin(limit: int) -> int:

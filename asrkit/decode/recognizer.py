@@ -41,17 +41,20 @@ def build_fusion(
 class Recognizer:
     """Made by `asrkit.load`. Audio is a path, or an array with its rate, of any length."""
 
-    def __init__(self, folder: Path, config: InferenceConfig, tuned: Tuned | None = None):
+    def __init__(self, folder: Path, config: InferenceConfig, tuned: Tuned):
         self.folder, self.config = folder, config
         self.network, self.tokenizer = load_model(folder, choose_device(config.device))
-        tuned, heads = tuned or Tuned.load(folder), self.network.spec.heads
-        lm = lm_path(config.decode, tuned, folder)
+        heads, lm = self.network.spec.heads, lm_path(config.decode, tuned, folder)
         self.search = resolve(config.decode, tuned, heads, lm) if heads or config.decode.method else None
-        self.has_times = has_times(self.network)
         self.fusion = None
         if self.search and not self.search.greedy:
             weighed = lm if self.search.lm_weight else None
             self.fusion = build_fusion(self.tokenizer, weighed, config.decode.hotwords, config.data.encoding)
+
+    @property
+    def has_times(self) -> bool:
+        """Whether the model can give timestamps."""
+        return has_times(self.network)
 
     def transcribe(self, audio: Audio | Iterable[Audio], sample_rate: int | None = None) -> str | list[str]:
         """The text of one recording, or a list for several."""
@@ -143,9 +146,11 @@ class Recognizer:
         return encode(self.network, map(dataset.audio, range(len(dataset))), self.config.decode.batch_seconds)
 
     def evaluate(self, data: PathLike) -> "Evaluation":
-        from asrkit.decode.evaluation import evaluate, load_scored  # Transcribing starts sooner without.
+        from asrkit.data.corpora import find_sets  # Transcribing starts sooner without these.
+        from asrkit.decode.evaluation import evaluate, load_scored
 
-        dataset, searches = load_scored([Path(data)], self.config.data), [self.search] if self.search else []
+        dataset = load_scored(find_sets(data, "test", self.config.data), self.config.data)
+        searches = [self.search] if self.search else []
         if self.fusion:  # Load the kernels now, so that the real-time factor does not count it.
             self.recognize(np.zeros(SAMPLE_RATE // 10, np.float32), SAMPLE_RATE)
         return evaluate(self.network, self.tokenizer, dataset, searches, self.config, self.fusion)[0]

@@ -8,7 +8,8 @@ from pathlib import Path
 from asrkit.config.overrides import parse
 from asrkit.config.schema import METHODS, OWN_LM, DecodeConfig, InferenceConfig
 from asrkit.errors import UserError, damaged
-from asrkit.files import model_dir, read_text, write_json
+from asrkit.files import read_text, write_json
+from asrkit.model.location import model_dir
 
 FILE = "decode.json"
 LM_WEIGHT, BONUS = 0.4, 0.5  # for an LM that has not been tuned
@@ -65,10 +66,10 @@ class Tuned:
         return tuned
 
 
-def open_settings(model: str | os.PathLike[str], arguments: list[str]) -> tuple[Path, InferenceConfig]:
-    folder = model_dir(model)
-    stored = {"score": {"count_spaces": True}} if Tuned.load(folder).count_spaces else {}
-    return folder, parse(InferenceConfig, arguments, stored)
+def open_settings(model: str | os.PathLike[str], arguments: list[str]) -> tuple[Path, InferenceConfig, Tuned]:
+    tuned = Tuned.load(folder := model_dir(model))
+    stored = {"score": {"count_spaces": True}} if tuned.count_spaces else {}
+    return folder, parse(InferenceConfig, arguments, stored), tuned
 
 
 def check_tunable(config: DecodeConfig) -> None:

@@ -27,7 +27,6 @@ class Alignment:
     starts: np.ndarray
     ends: np.ndarray
     confidences: np.ndarray  # its highest probability in its frames
-    heard: float  # where the last frame ends
     complete: bool  # If not, the frames ran out, and the remaining tokens lie at the end with no length.
 
 
@@ -37,7 +36,8 @@ class _Block:
     moves: np.ndarray  # [frames, states]: how far back the best path into each came from
     columns: np.ndarray  # of each state in `log_probs`
     log_probs: np.ndarray
-    edges: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
 
 
 def _emissions(log_probs: np.ndarray, labels: np.ndarray, boundary: int) -> np.ndarray:
@@ -89,10 +89,10 @@ def _settled(
         distinct, columns = np.unique(band, return_inverse=True)
         table, moves = (
             _emissions(frames.log_probs, distinct, boundary),
-            np.empty((len(frames.edges) - 1, len(band)), np.int8),
+            np.empty((len(frames.starts), len(band)), np.int8),
         )
         _advance(scores, band, (row.take(columns) for row in table), moves)
-        blocks.append(_Block(low, moves, columns, frames.log_probs[:, distinct], frames.edges))
+        blocks.append(_Block(low, moves, columns, frames.log_probs[:, distinct], frames.starts, frames.ends))
         first, scores, pending = low, scores[2:], pending + len(moves)
         best = first + int(scores.argmax()) // 2 * 2  # Even, so that every band holds a blank.
         if pending > 1.5 * LAG:
@@ -118,9 +118,10 @@ def align(tokens: np.ndarray, heard: Iterable[Frames], boundary: int = BLANK) ->
         # A path that is found late may start behind the settled one, and then waits for it.
         frames = np.flatnonzero((path % 2 == 1) & (path >= reached))
         owners = path[frames] // 2
-        np.minimum.at(starts, owners, block.edges[frames])
-        np.maximum.at(ends, owners, block.edges[frames + 1])
+        np.minimum.at(starts, owners, block.starts[frames])
+        np.maximum.at(ends, owners, block.ends[frames])
         np.maximum.at(peaks, owners, block.log_probs[frames, block.columns[path[frames] - block.first]])
-        reached, now = max(reached, path[-1]), block.edges[-1]
+        reached, now = max(reached, path[-1]), block.ends[-1]
     starts = np.minimum.accumulate(starts.clip(max=now)[::-1])[::-1]
-    return Alignment(starts, np.maximum(starts, ends), np.exp(peaks), now, reached >= len(labels) - 2)
+    ends = ends.clip(starts, np.append(starts[1:], now))
+    return Alignment(starts, ends, np.exp(peaks), reached >= len(labels) - 2)

@@ -19,7 +19,6 @@ from asrkit.errors import UserError
 from asrkit.text import BLANK, SPACE, Tokenizer
 from asrkit.text.normalizer import characters
 
-HOLD = 0.2  # seconds. CTC marks a token with a spike, so it lasts this much longer, or until the next one.
 DOUBTFUL = 0.1  # A transcript with a lower mean confidence is probably another recording's.
 Word = tuple[str, str]  # what stands before it, and its text
 
@@ -79,11 +78,8 @@ def _time_tokens(
     if not (spoken := [one for one in ids if one != boundary]):
         return [], True
     found = align(np.array(spoken), heard, boundary)
-    ends = np.minimum(found.ends + HOLD, np.append(found.starts[1:], found.heard))
-    texts = (tokenizer.tokens[one] for one in spoken)
-    return list(
-        map(Span, texts, found.starts.tolist(), ends.tolist(), found.confidences.tolist())
-    ), found.complete
+    columns = (one.tolist() for one in (found.starts, found.ends, found.confidences))
+    return list(map(Span, (tokenizer.tokens[one] for one in spoken), *columns)), found.complete
 
 
 def _time_words(words: Sequence[Word], shares: Iterable[float], tokens: Sequence[Span]) -> Iterator[Span]:

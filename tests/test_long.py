@@ -1,0 +1,134 @@
+import tracemalloc
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from tones import PITCHES, say
+
+import asrkit
+from asrkit.decode import encoded, transcript
+from asrkit.decode.encoded import Encoded
+from asrkit.decode.pieces import pieces
+from asrkit.model.encoder import Encoder
+
+
+def speech(count, gap, seed=0):
+    """Utterances with `gap` seconds of their own background between them; their texts and spans."""
+    rng = np.random.default_rng(seed)
+    texts = ["".join(rng.choice(list("一二三四五六"), 5)) for _ in range(count)]
+    waves = [say(text, rng) for text in texts]
+    parts = [np.append(wave, rng.normal(0, 0.003, int(16000 * gap))).astype(np.float32) for wave in waves]
+    starts = np.cumsum([0, *map(len, parts[:-1])])
+    return np.concatenate(parts), texts, np.array([starts, starts + list(map(len, waves))]).T / 16000
+
+
+def unbroken(text):
+    """Tones with nothing like a pause between them."""
+    time = np.arange(2400) / 16000
+    parts = [np.pad(np.sin(2 * np.pi * PITCHES[one] * time) * np.hanning(2400), 250) for one in text]
+    return (0.3 * np.concatenate(parts) + np.random.default_rng(0).normal(0, 0.003, 2900 * len(text))).astype(
+        "f4"
+    )
+
+
+def places(blocks):
+    return [place for place, _ in pieces(blocks, 5)]
+
+
+def test_cuts_fall_in_pauses_whatever_the_blocks_and_the_level():
+    wave, _, spans = speech(200, 0.8)
+    found = list(pieces([wave], 5))
+    assert np.array_equal(np.concatenate([samples for _, samples in found]), wave)
+    cuts = np.array([place.start for place, _ in found[1:]])[:, None]
+    assert not ((spans[:, 0] + 0.15 < cuts) & (cuts < spans[:, 1] - 0.1)).any()
+    assert sum(not place.silent for place, _ in found) == 200
+    assert places(np.array_split(wave, 37)) == places([wave / 8]) == [place for place, _ in found]
+    assert [one.whole for one in places([wave[:160_000]]) + places([])] == [True, True]
+
+
+@pytest.mark.parametrize("method", ["ctc", "attention"])
+def test_a_long_file_is_as_good_as_its_utterances(trained, tmp_path, method):
+    wave, texts, spans = speech(120, 0.7)
+    soundfile.write(tmp_path / "long.wav", wave, 16000)
+    recognizer = asrkit.load(trained, {"decode.method": method})
+    alone = recognizer.transcribe(
+        [wave[int(16000 * start) : int(16000 * end)] for start, end in spans], 16000
+    )
+    (result,) = recognizer.recognize(tmp_path / "long.wav", timestamps=True)
+    rates = [asrkit.score("".join(texts), text).cer.rate for text in ("".join(alone), result.text)]
+    assert rates[1] < rates[0] + 0.05 and result.text == "".join(word.text for word in result.words)
+    aligned = recognizer.align(tmp_path / "long.wav", "。\n".join(texts))
+    middles = np.array([(word.start + word.end) / 2 for word in aligned.words]).reshape(-1, 5)
+    assert ((spans[:, :1] < middles) & (middles < spans[:, 1:])).mean() > 0.98
+
+
+def test_speech_without_pauses_is_overlapped_and_merged(trained):
+    rng = np.random.default_rng(1)
+    text = "".join("一二三四五六"[step % 6] for step in rng.integers(1, 6, 1100).cumsum())
+    wave, recognizer = unbroken(text), asrkit.load(trained, ["decode.method=ctc", "decode.beam=1"])
+    assert all(right.start < left.end - 1 for left, right in pairwise(places([wave])))
+    (result,) = recognizer.recognize(wave, 16000, timestamps=True)
+    assert asrkit.score(text, result.text).cer.errors <= 5 and result.text == recognizer.transcribe(
+        wave, 16000
+    )
+    assert len(result.words) == len(result.tokens) == len(result.text)
+    assert all(left.end <= right.start for left, right in pairwise(result.words))
+
+
+@pytest.mark.parametrize("level", [0, 0.003, 0.1])
+def test_silence_gives_no_text(trained, level):
+    recognizer = asrkit.load(trained, ["decode.method=attention", "decode.bonus=20"])
+    silence = np.random.default_rng(0).normal(0, level, 16000 * 40).astype(np.float32)
+    assert recognizer.transcribe([silence, silence[: 16000 * 8]], 16000) == ["", ""]
+    wave = np.concatenate([silence, said := speech(1, 0.5)[0], silence])
+    (result,) = asrkit.load(trained).recognize(wave, 16000, timestamps=True)
+    assert len(result.words) >= 4 and all(39.4 < one.start < 40.6 + len(said) / 16000 for one in result.words)
+
+
+def test_memory_does_not_grow_with_the_file(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoded, "SORTED_SECONDS", 60)
+    recognizer, peaks = asrkit.load(trained, ["decode.method=ctc", "decode.beam=1"]), []
+    recognizer.network.spec.tags.clear()  # so that silence costs no time
+    recognizer.network.tag_heads.clear()
+    wave = np.pad(speech(2, 0.5)[0], (0, 16000 * 57))
+    for minutes in (14, 42):
+        with soundfile.SoundFile(tmp_path / "long.wav", "w", 16000, 1) as file:
+            for _ in range(minutes):
+                file.write(wave)
+        tracemalloc.start()
+        assert len(recognizer.transcribe(tmp_path / "long.wav")) > 8 * minutes
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 25e6  # The further audio is 108 MB.
+
+
+def test_plain_text_pays_for_no_alignment(trained, monkeypatch):
+    monkeypatch.setattr(transcript, "time_hypothesis", None)
+    assert asrkit.load(trained).transcribe(speech(12, 0.8)[0], 16000)
+
+
+def test_a_file_that_goes_bad_half_way_is_reported(trained, tmp_path):
+    soundfile.write(tmp_path / "bad.wav", np.append(np.zeros(16000 * 600), np.nan), 16000, "FLOAT")
+    good = say("一二", np.random.default_rng(0))
+    results = asrkit.load(trained).recognize([tmp_path / "bad.wav", good], 16000, keep_going=True)
+    assert "NaN" in results[0].error and [one.text for one in results] == ["", "一二"]
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Encoder, "forward"), (Encoded, "_search"), (Encoded, "_heard")])
+def test_running_out_of_gpu_memory_halves_the_batch(trained, corpus, monkeypatch, owner, name):
+    recognizer, files = asrkit.load(trained), [corpus / f"test{number}.wav" for number in range(11)]
+    expected, original, room = recognizer.recognize(files, timestamps=True), getattr(owner, name), 2
+
+    def cramped(self, *args, **options):
+        if len(args[0].layout if owner is Encoder else self.indices) > room:
+            raise torch.OutOfMemoryError
+        return original(self, *args, **options)
+
+    monkeypatch.setattr(owner, name, cramped)
+    for one, other in zip(recognizer.recognize(files, timestamps=True), expected, strict=True):
+        assert [word[:3] for word in one.words] == [word[:3] for word in other.words] != []
+    room = 0
+    with pytest.raises(asrkit.UserError, match="device=cpu"):
+        recognizer.recognize(files, timestamps=True)
