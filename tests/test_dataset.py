@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrkit.data import cache
+from asrkit.data import survey
 from asrkit.data.corpora import read_corpus
 from asrkit.data.dataset import load_dataset, load_recordings
 from asrkit.data.split import hold_out
@@ -23,8 +23,10 @@ def decoded(tmp_path, monkeypatch):
     """Work in an empty folder with an empty cache, and list the files that get decoded."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ASRKIT_CACHE", str(tmp_path / "cache"))
-    names, decode = [], cache.decode
-    monkeypatch.setattr(cache, "decode", lambda *s: names.append(os.path.basename(s[0])) or decode(*s))
+    names, measure = [], survey.measure
+    monkeypatch.setattr(
+        survey, "measure", lambda s, *rest: names.append(os.path.basename(s.path)) or measure(s, *rest)
+    )
     return names
 
 
@@ -63,7 +65,12 @@ def test_only_new_or_changed_audio_is_decoded(decoded):
     os.utime("a.wav", ns=(stamp, stamp + 1000))
     after = load_dataset([manifest("a.wav", "b.wav", "c.wav")])
     assert sorted(decoded) == ["a.wav", "c.wav"]
-    assert (after.audio(0) == changed).all() and (before.audio(0) == noise("a.wav")).all()
+    assert (after.audio(0) == changed).all()
+    with pytest.raises(UserError, match=r"a\.wav: changed while it was in use"):
+        before.read(0)
+    assert not len(before.audio(0)) and list(before.problems) == [0]
+    original = noise("a.wav")  # The same bytes with a new time.
+    assert (before.read(0) == original).all()
 
 
 @pytest.mark.parametrize("gain", [0, 1e-7, 0.3, 1, 500])
@@ -100,47 +107,50 @@ def test_subsets_of_several_corpora():
         load_dataset(["a.jsonl", manifest(name="c.jsonl")])
 
 
-def test_an_interrupted_load_keeps_its_finished_shards(decoded, monkeypatch):
+def test_an_interrupted_load_keeps_what_it_measured(decoded, monkeypatch):
     signals = {f"{n}.wav": noise(f"{n}.wav") for n in range(5)}
-    monkeypatch.setattr(cache, "SHARD_SAMPLES", 32000)
-    decode = cache.decode
+    measure = survey.measure
 
-    def interrupt(path, channel):
-        if path.endswith("3.wav"):
+    def interrupt(source, *rest):
+        if source.path.endswith("3.wav"):
             raise KeyboardInterrupt
-        return decode(path, channel)
+        return measure(source, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(cache, "decode", interrupt)
+        patch.setattr(survey, "measure", interrupt)
         load_recordings(list(signals))
     decoded.clear()
     dataset = load_recordings(list(signals))
-    assert sorted(decoded) == ["2.wav", "3.wav", "4.wav"]
+    assert sorted(decoded) == ["3.wav", "4.wav"]
     assert all((dataset.audio(index) == signal).all() for index, signal in enumerate(signals.values()))
 
 
-@pytest.mark.parametrize("suffix", ["pcm", "npy"])
-def test_a_damaged_cache_is_rebuilt(tmp_path, suffix):
+@pytest.mark.parametrize("pattern", ["audio/*/*", "index/*.index", "index/*.survey"])
+@pytest.mark.parametrize("size", [0, 5, 100])
+def test_a_damaged_cache_is_rebuilt(tmp_path, pattern, size):
     signal = noise("a.wav")
     load_recordings(["a.wav"])
-    os.truncate(next(tmp_path.glob(f"cache/audio/*.{suffix}")), 100)
+    os.truncate(next(tmp_path.glob(f"cache/{pattern}")), size)
     assert (load_recordings(["a.wav"]).audio(0) == signal).all()
 
 
 def test_concurrent_processes_decode_each_file_once(tmp_path):
     names = [f"{n}.flac" for n in range(100)]
     total = sum(noise(name).sum() for name in names)
-    code = f"""from asrkit.data.dataset import load_dataset
+    code = f"""from asrkit.data import dataset, survey
+calls, measure = [], survey.measure
+survey.measure = lambda *given: calls.append(1) or measure(*given)
 print(flush=True), input()
-print(sum(load_dataset([{manifest(*names)!r}]).audio(n).sum(dtype=float) for n in range(100)))"""
+loaded = dataset.load_dataset([{manifest(*names)!r}])
+print(sum(loaded.audio(n).sum(dtype=float) for n in range(100)), len(calls))"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     ranks = [subprocess.Popen([sys.executable, "-c", code], **pipes) for _ in range(2)]
     for rank in ranks:
         rank.stdout.readline()
     for rank in ranks:
         rank.stdin.write(b"\n")
-    assert [float(rank.communicate()[0]) for rank in ranks] == [total, total]
-    assert sum(path.stat().st_size for path in tmp_path.glob("cache/audio/*.pcm")) == 100 * 32000
+    printed = sorted(tuple(map(float, rank.communicate()[0].split())) for rank in ranks)
+    assert printed == [(total, 0), (total, 100)]
 
 
 def spoken_by(speakers, seconds=5):

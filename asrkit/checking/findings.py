@@ -20,7 +20,7 @@ class Problem:
     id: str
     origin: str  # file:line
     reason: str
-    usable: bool = False  # whether training would still use the utterance
+    usable: bool  # whether training would still use the utterance
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,9 +17,10 @@ from asrkit.data.frames import encoder_frames, feature_frames
 from asrkit.data.leaks import shared_audio, shared_speakers
 from asrkit.data.trainset import TrainSet
 from asrkit.errors import UserError
-from asrkit.files import model_dir
+from asrkit.model.location import model_dir
 from asrkit.text import train_tokenizer
 
+SPLITS = ("train", "dev", "test")
 SUBSAMPLING = 4  # unless it is given; training chooses more only where nearly every transcript still fits
 STATED_SLACK = 0.5  # seconds: a duration may have been rounded to whole ones
 
@@ -36,7 +37,9 @@ def check(
     summaries, problems, usable = [], [], []
     for name, dataset in sets:
         reasons = _unusable(dataset, config)
-        problems += [Problem(**dataset.describe(index, reason)) for index, reason in reasons.items()]
+        problems += [
+            Problem(**dataset.describe(index, reason), usable=False) for index, reason in reasons.items()
+        ]
         usable.append(dataset.subset(np.delete(np.arange(len(dataset)), list(reasons))))
         summaries.append(Summary.of(name, usable[-1], len(reasons)))
         problems += _misstated(usable[-1])
@@ -46,19 +49,22 @@ def check(
     if folder:
         from asrkit.checking.misfits import rank  # Only this needs torch.
 
-        ranking = rank(folder, usable, config)
+        most = config.data.max_seconds * SAMPLE_RATE  # A text that is empty or too long is ranked too.
+        ranking = rank(
+            folder, [one.subset(~one.troubled() & (one.samples <= most)) for _, one in sets], config
+        )
     speakers = np.unique(np.concatenate([one.column("speaker") for one in usable]))
     return Findings(summaries, int(np.count_nonzero(speakers)), problems, ranking)
 
 
 def _sets(given: Sequence[Given], config: CheckConfig) -> list[tuple[str, list[Path]]]:
     """Each set's name and files. A corpus's folder gives one for each of its splits."""
-    keys, sets = config.data, []
+    keys = config.data
+    sets: list[tuple[str, list[Path]]] = []
     for path in (Path(one) for one in (*given, keys.root) if one is not None):
-        splits = ("train", "dev", "test") if path.expanduser().is_dir() else ()
-        found = {f"{path} ({split})": paths for split in splits if (paths := root_sets(path, split, keys))}
+        found = {f"{path} ({split})": paths for split in SPLITS if (paths := root_sets(path, split, keys))}
         sets += found.items() if len(found) > 1 else [(str(path), next(iter(found.values()), [path]))]
-    for split in ("train", "dev", "test"):
+    for split in SPLITS:
         if paths := [path for one in getattr(keys, split) for path in find_sets(one, split, keys)]:
             sets.append((f"data.{split}", paths))
     if not sets:

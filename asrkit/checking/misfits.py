@@ -37,15 +37,12 @@ def ctc_misfit(log_probs: Tensor, tokens: list[int], heard: list[int]) -> float:
         return WORST * bool(tokens)
     if UNKNOWN in tokens:
         log_probs[:, UNKNOWN] = log_probs[:, BLANK + 1 :].logsumexp(1)
-    own, best = (
-        float(
-            F.ctc_loss(
-                log_probs, torch.tensor(one, dtype=torch.long), [len(log_probs)], [len(one)], BLANK, "sum"
-            )
-        )  # type: ignore[arg-type]
-        for one in (tokens, heard)
-    )
-    return min(max(own - best, 0) / max(len(tokens), len(heard), 1), WORST)
+
+    def cost(text: list[int]) -> float:
+        lengths = torch.tensor(len(log_probs)), torch.tensor(len(text))
+        return float(F.ctc_loss(log_probs, torch.tensor(text, dtype=torch.long), *lengths, BLANK, "sum"))
+
+    return min(max(cost(tokens) - cost(heard), 0) / max(len(tokens), len(heard), 1), WORST)
 
 
 def rank(folder: Path, sets: list[Dataset], config: CheckConfig) -> list[Misfit]:

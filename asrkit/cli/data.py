@@ -5,6 +5,7 @@ import os
 import re
 from typing import Any
 
+import asrkit
 from asrkit.cli.score import show
 
 SETTING = re.compile(r"\+*[A-Za-z_][\w.]*=")
@@ -27,7 +28,5 @@ def add_parser(commands: Any) -> None:
 
 
 def _check(args: argparse.Namespace) -> None:
-    from asrkit.checking import check
-
     settings = [word for word in args.words if SETTING.match(word) and not os.path.exists(word)]
-    show(check([word for word in args.words if word not in settings], settings, args.model), args.json)
+    show(asrkit.check([word for word in args.words if word not in settings], settings, args.model), args.json)

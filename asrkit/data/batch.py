@@ -22,6 +22,7 @@ from asrkit.data.trainset import TrainSet
 from asrkit.errors import UserError
 
 MAX_WORKERS = 8  # by default
+GRACE_SECONDS = 5  # for workers to stop, since a library may crash if Python exits under it
 STUCK_SECONDS = 3600  # for one update; longer than a command may take, so that such a one is only skipped
 
 
@@ -110,7 +111,7 @@ class Loader:
                 yield self._finish(*pending.popleft())
         finally:
             stop.set()
-            wait([future for _, future in pending], 5)  # A library may crash if Python exits under it.
+            wait([future for _, future in pending], GRACE_SECONDS)
 
     def _start(self, update: Update, stop: threading.Event) -> Future[Loaded]:
         """On a daemon thread: a pool's threads would keep the process alive if one were stuck."""

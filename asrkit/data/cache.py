@@ -23,7 +23,7 @@ from asrkit.data.source import Source
 from asrkit.data.store import number
 from asrkit.files import cache_dir
 
-VERSION = 2  # Raise it when the format or the decoded samples change.
+VERSION = 3  # Raise it when the format or the decoded samples change.
 PIECE_SECONDS = 30
 PIECE = PIECE_SECONDS * SAMPLE_RATE
 HEADER = struct.Struct("<if?3x")  # the count of samples, the value of one step, and whether damaged
@@ -133,8 +133,8 @@ class AudioCache:
     def _evict(self, size: int) -> int:
         """Free a tenth of the cache, the least recently used first. Returns the bytes left.
 
-        What was used since this process began is spared, unless the bound itself is passed. An epoch reads
-        each piece once, so a corpus that evicted its own pieces would never find one again.
+        What was used since the dataset was loaded is spared, unless the bound itself is passed. An epoch
+        reads each piece once, so a corpus that evicted its own pieces would never find one again.
         """
         files = []
         for folder, _, names in os.walk(self.folder):

@@ -15,7 +15,7 @@ from asrkit.data.audio import SAMPLE_RATE, locate, span
 from asrkit.data.cache import AudioCache, key_of
 from asrkit.data.decoder import END_SLACK
 from asrkit.data.index import Index, index_corpus, index_files
-from asrkit.data.manifest import DUPLICATE, NO_TRANSCRIPT, Utterance
+from asrkit.data.manifest import DUPLICATE, MAX_SECONDS, NO_TRANSCRIPT, Utterance
 from asrkit.data.source import Source
 from asrkit.data.store import chunks
 from asrkit.data.survey import Measure, Survey, measure, survey
@@ -184,7 +184,7 @@ def _lengths(index: Index, found: Survey, part: slice) -> tuple[np.ndarray, np.n
     _, counts, outside = span(found.columns["length"][recording], start, end)
     bad = outside | (counts == 0) | found.columns["damaged"][recording]
     trusted = (found.columns["key"][recording] == 0) & (recording >= 0)
-    counts[trusted] = np.rint(index.stated(part)[trusted] * SAMPLE_RATE)
+    counts[trusted] = np.rint(index.stated(part)[trusted].clip(0, MAX_SECONDS) * SAMPLE_RATE)
     return counts, bad & ~trusted
 
 

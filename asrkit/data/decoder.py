@@ -12,6 +12,7 @@ from asrkit.data.manifest import MAX_SECONDS
 from asrkit.errors import UserError
 
 BLOCK = 2**22  # samples decoded at a time, so that a long file is never held at its own rate
+BLOCK_SECONDS = 300  # and no more than this, since resampling makes a low rate's block larger
 END_SLACK = 0.1  # seconds by which a rounded end time or a header may overshoot the audio
 CLOCK_SLACK = 0.002  # seconds by which a timestamp may be off; Matroska rounds them to milliseconds
 # FFmpeg's names for containers that hold their own audio. Playlists, which name other sources, are not here.
@@ -73,7 +74,8 @@ class Decoder:
                 check_length(sound.frames / self.rate)
                 if self.start and self.seek:
                     self._position = sound.seek(min(self.start * self.rate, sound.frames))
-                size = min(BLOCK // sound.channels, ((self.end or MAX_SECONDS) - self.start) * self.rate)
+                seconds = BLOCK_SECONDS if self.end is None else min(self.end - self.start, BLOCK_SECONDS)
+                size = min(BLOCK // sound.channels, seconds * self.rate)
                 while len(block := sound.read(size, "float32", always_2d=True)):
                     yield block
                 # libsndfile ignores a SPHERE header's count.

@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from asrkit.data.sampler import Sampler
+from asrkit.data.store import chunks
 
 MAX_PADDING = 3  # Attention may pad a batch to this many times its limit, and no further.
 
@@ -54,7 +55,11 @@ class Plan:
 
 def _equal_shares(seconds: np.ndarray, parts: int) -> np.ndarray:
     """For each item in turn, which of `parts` equal stretches of the total holds its middle."""
-    return ((seconds.cumsum() - seconds / 2) * (parts / seconds.sum())).astype(np.int64)
+    middles = seconds.cumsum()
+    for part in chunks(len(seconds)):
+        middles[part] -= seconds[part] / 2
+    middles *= parts / seconds.sum()
+    return middles.astype(np.int32)
 
 
 def cut(

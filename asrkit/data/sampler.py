@@ -7,6 +7,7 @@ import numpy as np
 from asrkit.config.schema import SamplingConfig
 from asrkit.data.dataset import Dataset
 from asrkit.data.manifest import Utterance
+from asrkit.data.store import chunks
 from asrkit.data.tags import TagColumn, missing_field
 from asrkit.errors import UserError
 
@@ -17,10 +18,15 @@ def draw(weights: np.ndarray, count: int, rng: np.random.Generator, times: int =
     This is systematic sampling. Equal weights give a permutation, and unequal ones repeat an utterance
     only when they have to.
     """
-    order = rng.permutation(np.flatnonzero(weights))
-    edges = (weights[order] / weights.max()).cumsum()
-    points = (rng.uniform(1e-6, 1 - 1e-6, (times, 1)) + np.arange(count)) * (edges[-1] / count)
-    return rng.permuted(order[np.searchsorted(edges, points)], axis=1)
+    # In place throughout: with ten million utterances, each array takes 80 MB.
+    rng.shuffle(order := np.flatnonzero(weights))
+    edges = weights[order] / weights.max()
+    np.cumsum(edges, out=edges)
+    offsets, stride = rng.uniform(1e-6, 1 - 1e-6, (times, 1)), edges[-1] / count
+    drawn = np.empty((times, count), np.int64)
+    for part in chunks(count):
+        drawn[:, part] = order[np.searchsorted(edges, (offsets + np.arange(*part.indices(count))) * stride)]
+    return rng.permuted(drawn, axis=1, out=drawn)
 
 
 def _utterance_weights(field: str, utterances: Iterable[Utterance]) -> np.ndarray:
@@ -63,16 +69,16 @@ class Sampler:
             weights = self._by_class(self.column, weights)
         if not weights.sum() > 0:
             raise UserError("sampling: every utterance has weight 0; raise a weight")
-        self.probabilities = weights / weights.sum()
+        self.probabilities = np.divide(weights, weights.sum(), out=weights)
 
     def _tempered(self, strata: np.ndarray) -> np.ndarray:
         """Weights under which a stratum of n utterances gets a share in proportion to n^(1/T)."""
-        sizes = np.bincount(strata)[strata]
-        return (sizes / sizes.max()) ** (1 / self.config.temperature - 1)
+        sizes = np.bincount(strata).clip(min=1)
+        return ((sizes / sizes.max()) ** (1 / self.config.temperature - 1))[strata]
 
     def _by_class(self, column: TagColumn, weights: np.ndarray) -> np.ndarray:
         """Share out the tagged utterances' draws among the classes. The untagged keep their own share."""
-        config, labels, classes = self.config, column.labels(), len(column.classes)
+        config, labels, classes = self.config, column.labels().astype(np.int32), len(column.classes)
         tagged = labels < classes
         totals = np.bincount(labels, weights, classes + 1)[:classes]
         self.shares = column.per_class("sampling.class_weights", config.class_weights)
@@ -95,13 +101,13 @@ class Sampler:
                     f"sampling.class_weights: under per_class no class can have over 1/{wanted} of the draws"
                 )
         else:
-            self.shares *= np.bincount(
-                labels[tagged], weights[tagged] * self._tempered(labels[tagged]), classes
-            )
+            tempered = self._tempered(labels[tagged])
+            tempered *= weights[tagged]
+            self.shares *= np.bincount(labels[tagged], tempered, classes)
         factors = self.shares / np.maximum(totals, 1e-300) * (totals.sum() / max(self.shares.sum(), 1e-300))
         sizes = np.bincount(labels, minlength=classes + 1)
-        self.members = np.split(labels.argsort(kind="stable"), sizes.cumsum()[:-1])
-        return weights * np.append(factors, 1.0)[labels]
+        self.members = np.split(labels.argsort(kind="stable").astype(np.int32), sizes.cumsum()[:-1])
+        return np.multiply(weights, np.append(factors, 1.0)[labels], out=weights)
 
     def epoch(self, rng: np.random.Generator) -> np.ndarray:
         """An epoch's draws. Each run of `group` draws is a group; only the last can be short."""
@@ -110,7 +116,7 @@ class Sampler:
             return draw(self.probabilities, size, rng)[0]
         groups = -(-size // self.group)
         untagged = int(groups * self.probabilities[self.members[-1]].sum() + rng.random())
-        seats = np.full((groups, self.group), len(self.shares))  # The class that each draw comes from.
+        seats = np.full((groups, self.group), len(self.shares), np.int32)  # each draw's class
         if per_class := self.config.per_class:
             wanted = self.group // per_class
             block = len(self.shares) // wanted  # Groups that share one shuffle of the classes, to save time.
@@ -119,7 +125,7 @@ class Sampler:
                 rows[:] = draw(self.shares, wanted, rng, len(rows)).repeat(per_class, axis=1)
         else:
             seats[untagged:] = np.arange(len(self.shares)).repeat(self.shares.astype(int))
-        classes = rng.permutation(seats).ravel()
+        classes = seats[rng.permutation(groups)].ravel()
         counts = np.bincount(classes, minlength=len(self.members))
         draws = np.empty_like(classes)
         draws[classes.argsort(kind="stable")] = np.concatenate(

@@ -5,6 +5,7 @@ A file holds the arrays end to end, then a footer that describes them, then the 
 
 import functools
 import marshal
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,6 +86,8 @@ def save(path: Path, build: Callable[[BinaryIO], Table], key: int = 0) -> Table:
                 file.write(values[part].tobytes())
         footer = marshal.dumps((table.notes | {"key": key}, places))
         file.write(footer + len(footer).to_bytes(8, "little"))
+        file.flush()
+        os.fsync(file.fileno())
     stored = load(path)
     assert stored
     return stored

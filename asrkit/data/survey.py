@@ -50,8 +50,10 @@ def measure(source: Source, key: int, cache: AudioCache) -> Measure:
         if not length:
             raise UserError("holds no samples; replace the file")
         decoder.file.seek(0)
-        while data := decoder.file.read(2**20):
+        # What a command prints may differ each time, since sox dithers.
+        while not source.command and (data := decoder.file.read(2**20)):
             checksum.update(data)
+    checksum.update(b"%d" % length)
     if length <= PIECE and not cache.full:
         cache.keep(key, 0, True, Piece.of(Recording(block, decoder.damaged)))
     hashes = (int.from_bytes(one.digest()[:8], "little") for one in (sound, checksum))
@@ -74,10 +76,8 @@ def survey(index: Index, cache: AudioCache, trust: bool) -> Survey:
             failures[int(recording)] = f"{source}: no such file; check the path"
             wanted[recording] = False
     if not wanted.any():
-        return Survey(
-            {name: np.broadcast_to(one, len(keys)) for name, one in _blank(1).items()} | {"key": keys},
-            failures,
-        )
+        blank = {name: np.broadcast_to(one, len(keys)) for name, one in _blank(1).items()}
+        return Survey(blank | {"key": keys}, failures)
     with store.locked("survey", (index.name, trust)) as path:
         table = store.load(path)
         if not table or not np.array_equal(table.arrays["key"], keys):
@@ -88,7 +88,8 @@ def survey(index: Index, cache: AudioCache, trust: bool) -> Survey:
 
 
 def _blank(size: int) -> dict[str, np.ndarray]:
-    return {name: np.full(size, *kind) for name, *kind in zip(Measure._fields, Measure(), TYPES, strict=True)}
+    fields = zip(Measure._fields, Measure(), TYPES, strict=True)
+    return {name: np.full(size, default, kind) for name, default, kind in fields}
 
 
 def _gather(path: Path, keys: np.ndarray) -> store.Table:
@@ -110,7 +111,7 @@ def _complete(path: Path, table: store.Table, measures: Iterator[tuple[int, Meas
     try:
         for recording, found in measures:
             columns = columns or {name: table.arrays[name].copy() for name in Measure._fields}
-            for name, value in reversed(found._asdict().items()):  # The length, near the last, marks it done.
+            for name, value in reversed(found._asdict().items()):  # The length marks it as done.
                 columns[name][recording] = value
             if monotonic() - saved > SAVE_SECONDS:
                 store.save(path, lambda _: store.Table({}, columns))  # noqa: B023

@@ -66,7 +66,7 @@ class TagColumn:
     def read(cls, who: str, field: str, utterances: Iterable[Utterance]) -> "TagColumn":
         seen: dict[str, int] = {}
         spellings: dict[str, str] = {}
-        tagged, rows, columns, targets = array("b"), array("q"), array("q"), array("d")
+        tagged, rows, columns, targets = array("b"), array("i"), array("i"), array("d")
         for row, utterance in enumerate(utterances):
             tag = read_tag(utterance, field)
             tagged.append(tag is not None)
@@ -81,8 +81,10 @@ class TagColumn:
         if not seen:
             raise missing_field(who, field, utterances)
         classes = sorted(seen)
-        rank = np.argsort([seen[name] for name in classes])
-        return cls(field, classes, np.array(tagged, bool), np.array(rows), rank[columns], np.array(targets))
+        rank = np.argsort([seen[name] for name in classes]).astype(np.int32)
+        return cls(
+            field, classes, np.array(tagged, bool), np.asarray(rows), rank[columns], np.asarray(targets)
+        )
 
     @property
     def soft(self) -> bool:

@@ -54,6 +54,19 @@ class TrainSet:
     def tokens(self, index: int) -> list[int]:
         return self.token_ids[self._ends[index] - self.token_counts[index] : self._ends[index]].tolist()
 
+    def token_totals(self, weights: np.ndarray, vocabulary: int) -> np.ndarray:
+        """How often each token occurs, when utterance i counts weights[i] times."""
+        totals = np.zeros(vocabulary)
+        for part in chunks(len(weights)):
+            totals += np.bincount(
+                self._joined(part), weights[part].repeat(self.token_counts[part]), vocabulary
+            )
+        return totals
+
+    def _joined(self, part: slice) -> np.ndarray:
+        ends = self._ends[part]
+        return self.token_ids[ends[0] - self.token_counts[part][0] : ends[-1]]
+
     def frames(self, subsampling: int) -> np.ndarray:
         return encoder_frames(feature_frames(self.dataset.samples), subsampling)
 
@@ -84,8 +97,7 @@ class TrainSet:
 
         def build(file: BinaryIO) -> Table:
             for part in chunks(len(keep)):
-                ends, counts = self._ends[part], self.token_counts[part]
-                file.write(self.token_ids[ends[0] - counts[0] : ends[-1]][keep[part].repeat(counts)].data)
+                file.write(self._joined(part)[keep[part].repeat(self.token_counts[part])].data)
             return _table(self.token_counts[keep], self.needed[keep])
 
         kept = self.dataset.subset(keep)

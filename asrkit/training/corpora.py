@@ -21,6 +21,7 @@ from asrkit.files import read_text, replacing
 
 STYLE = "2:"  # It starts a fingerprint. The first runs' fingerprints have none.
 HEARD = 2000  # utterances of each set whose samples go into those
+BEGUN = ("metrics.jsonl", "checkpoint*", "results.json")
 PINNED = "lengths.npy"
 AUDIO = np.dtype([("samples", "<i4"), ("checksum", "<u8"), ("bad", "?")])
 
@@ -85,9 +86,7 @@ def _paths(config: DataConfig) -> dict[str, list[Path]]:
 
 def _begun(run_dir: Path | None) -> tuple[bool, np.ndarray | None]:
     """Of a run that has begun: whether it is an early one, and its pinned audio."""
-    if not run_dir or not any(
-        any(run_dir.glob(name)) for name in ("metrics.jsonl", "checkpoint*", "results.json")
-    ):
+    if not run_dir or not any(any(run_dir.glob(name)) for name in BEGUN):
         return False, None
     try:
         early = not json.loads(read_text(run_dir / "run.json"))["data"].startswith(STYLE)
@@ -135,7 +134,7 @@ def _restore(dataset: Dataset, audio: np.ndarray, pinned: np.ndarray, share: flo
 def load_corpora(config: DataConfig, seed: int, run_dir: Path | None = None) -> Corpora:
     paths, (early, pinned) = _paths(config), _begun(run_dir)
     sets = {"train": scan_dataset(paths["train"], config)}
-    sets |= {split: load_scored(paths[split]) for split in ("dev", "test") if paths[split]}
+    sets |= {split: load_scored(paths[split], config) for split in ("dev", "test") if paths[split]}
     audio, first = np.concatenate([_audio(one) for one in sets.values()]), 0
     if pinned is not None and (pinned.dtype, pinned.shape) == (AUDIO, audio.shape):
         for split, dataset in sets.items():

@@ -13,12 +13,12 @@ from asrkit.data.sampler import Sampler
 from asrkit.data.store import Table, remembered
 from asrkit.data.trainset import TrainSet
 from asrkit.decode.evaluation import sample, waves
-from asrkit.files import model_dir
 from asrkit.losses.combiner import Combiner
 from asrkit.losses.registry import build_terms, expand_fields, heads
 from asrkit.losses.term import Setup
 from asrkit.model.device import choose_device
 from asrkit.model.folder import load_model
+from asrkit.model.location import model_dir
 from asrkit.model.network import Network
 from asrkit.model.spec import ModelSpec, Shape
 from asrkit.text import Tokenizer, train_tokenizer
@@ -28,10 +28,11 @@ from asrkit.training.checks import unknown_tokens, usable, warn_of_leaks
 from asrkit.training.corpora import Corpora
 from asrkit.training.emphasis import emphasis
 from asrkit.training.monitor import say
-from asrkit.training.sizing import choose_budget, choose_model, choose_rate
+from asrkit.training.sizing import choose_budget, choose_layers, choose_model, choose_rate
 from asrkit.training.step import Stepper
 
 STATISTICS_SECONDS = 1200
+Source = tuple[Network, Tokenizer] | None  # the `init` model
 
 
 @dataclass
@@ -83,29 +84,36 @@ def _tokenizer(config: Config, train: Dataset, known: Tokenizer | None) -> Token
     return Tokenizer(notes["tokens"], config.text, notes["pieces"])
 
 
-def _fill_in(config: Config, corpora: Corpora) -> tuple[Config, Tokenizer, TrainSet, Network | None]:
-    """The tokenizer and the encoded text, and from them the model's shape. The network is `init`'s."""
-    source, known = load_model(model_dir(config.init)) if config.init else (None, None)
-    if source and known:
-        config = replace(config, model=warm_start.inherit_shape(config.model, source), text=known.normalizer)
+def _fill_in(config: Config, corpora: Corpora, source: Source) -> tuple[Config, Tokenizer, TrainSet]:
+    """The tokenizer and the encoded text, and from them the model's shape."""
+    known = source[1] if source and config.finetune.vocabulary == "extend" else None
+    if source:
+        config = replace(config, model=warm_start.inherit_shape(config.model, source[0]))
+    if known:
+        config = replace(config, text=known.normalizer)
     tokenizer = _tokenizer(config, corpora.train, known)
     data = TrainSet.encode(corpora.train, tokenizer)
-    return replace(config, model=choose_model(config.model, data)), tokenizer, data, source
+    return replace(config, model=choose_model(config.model, data)), tokenizer, data
 
 
-def _network(setup: Setup, built: list[str], source: Network | None) -> Network:
-    longest = max(float(np.percentile(setup.data.seconds, 98)), source.spec.longest_seconds if source else 0)
-    network = Network(ModelSpec(setup.shape, len(setup.tokenizer), built, setup.tags, longest))
+def _network(config: Config, setup: Setup, built: list[str], source: Source) -> Network:
+    longest = float(np.percentile(setup.data.seconds, 98))
+    longest = max(longest, source[0].spec.longest_seconds) if source else longest
+    spec = ModelSpec(setup.shape, len(setup.tokenizer), built, setup.tags, longest)
     if source:
-        say(warm_start.copy_weights(source, network))
+        assert config.finetune.layers is not None
+        network, account = warm_start.build(spec, setup.tokenizer, *source)
+        say(account + warm_start.freeze(network, config.finetune.layers))
     else:
+        network = Network(spec)
         network.features.fit(list(waves(sample(setup.data.dataset, STATISTICS_SECONDS))))
     return network
 
 
 def prepare(config: Config, corpora: Corpora) -> Job:
     torch.manual_seed(config.seed)
-    config, tokenizer, data, source = _fill_in(config, corpora)
+    source = load_model(model_dir(config.init)) if config.init else None
+    config, tokenizer, data = _fill_in(config, corpora, source)
     shape = Shape(**asdict(config.model))
     # A model that only tags needs no text.
     rules = replace(
@@ -117,7 +125,8 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     warn_of_leaks(corpora)
     config = replace(
         config,
-        optim=choose_rate(config.optim, shape.dim),
+        optim=choose_rate(config),
+        finetune=choose_layers(config, source and source[0], data),
         train=choose_budget(config, data),
         objective=expand_fields(config.objective, data.dataset),
     )
@@ -127,7 +136,7 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     sampler = Sampler(config.sampling, data.dataset, len(corpora.names), pairwise)
     setup = Setup(shape, tokenizer, data, sampler.probabilities)
     combiner, device = Combiner(terms, setup), choose_device(config.device)
-    stepper = Stepper(config, _network(setup, heads(terms), source).to(device), combiner.to(device))
+    stepper = Stepper(config, _network(config, setup, heads(terms), source).to(device), combiner.to(device))
 
     assert config.train.batch_seconds
     plan = Plan(sampler, data.seconds, config.train.batch_seconds, config.seed)
