@@ -41,7 +41,7 @@ def decode(blocks: Iterable[bytes], place: object, named: str | None = None) -> 
             marked = (name for bom, name in BOMS.items() if not number and block.startswith(bom))
             encoding = next(marked, None) or choose(block, place, named)
             decoder = codecs.getincrementaldecoder(encoding)()
-        if encoding.startswith("gb") and _HAN_IN_UTF8.search(block):
+        if decoder and not encoding.startswith("utf") and _HAN_IN_UTF8.search(block):
             raise UserError(f"{place}: mixes UTF-8 with {encoding}; save all of it as UTF-8")
         try:
             text = decoder.decode(block) if decoder else block.decode()
@@ -59,9 +59,7 @@ def choose(data: bytes, place: object, named: str | None = None) -> str:
     if b"\0" in data[:SAMPLE]:
         if named and codecs.lookup(named).name.startswith(("utf-16-", "utf-32-")):
             return named
-        raise UserError(
-            f"{place}: not text, or UTF-16 with no BOM; if the latter, set data.encoding=utf-16-le"
-        )
+        raise UserError(f"{place}: holds NUL bytes; give text, or for UTF-16 set data.encoding=utf-16-le")
     first = _ASCII.match(data).end()  # type: ignore[union-attr]
     sample = data[max(first - 1, 0) :][:SAMPLE]
     # A sample that was cut may end inside a character.
@@ -73,7 +71,7 @@ def choose(data: bytes, place: object, named: str | None = None) -> str:
     odd = re.search("[\u0100-\u07ff]", text) and not re.search("[A-Za-z][\x80-\u07ff]", text)
     if not bad and not (named and odd and not wide and narrow <= 8):
         return "utf-8"
-    if bad and wide >= 2 and 3 * wide + 2 * narrow > 4 * bad:  # Decoding will name the damaged line.
+    if bad and 3 * wide + narrow > max(4 * bad, 8):  # Decoding will name the damaged line.
         return "utf-8"
     if named:
         return codecs.lookup(named).name
@@ -96,9 +94,8 @@ def _is_gb18030(sample: bytes, place: str) -> bool:
     # not all spell Latin or Cyrillic letters (from C0).
     common = [pair for pair in pairs if _COMMON.fullmatch(pair)]
     beyond = sum(pair[0] >= 0xC9 for pair in common)
-    if not (
-        len(common) >= 0.9 * len(pairs) > 1 and 6 * beyond >= len(common) and min(b"".join(common)) < 0xC0
-    ):
+    mostly = len(common) >= 0.9 * len(pairs) > 1
+    if not (mostly and 6 * beyond >= len(common) and min(b"".join(common)) < 0xC0):
         return False
     words = runs[0][:20].decode("gb18030", "replace")
     logging.getLogger(__name__).warning(

@@ -60,6 +60,7 @@ def test_a_named_encoding_spares_the_utf8_files_of_the_same_command(read):
     [
         (CHINESE.encode() + b"\xb0" + CHINESE.encode(), ":3: not utf-8"),
         (CHINESE.encode() * 9000 + b"\xff", ":18001: not utf-8"),
+        (OTHERS["cp1251"].encode() + b"\xb0\n", ":3: not utf-8"),
         (CHINESE.encode()[:-2], ":2: ends inside"),
         ("你好世界".encode()[:-1] + b"\n", ":1: not utf-8"),
         (CHINESE.encode("gbk") * 9000 + CHINESE.encode(), "mixes UTF-8"),

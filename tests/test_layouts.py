@@ -213,6 +213,7 @@ def test_a_table_is_text_whatever_it_looks_like(separator, tmp_path):
         ("file_name,text,sentence\na.wav,a,b", "text and sentence could each be the text"),
         ("file_name,text,start\na.wav,a,1:30", '"start" must be'),
         ("file_name,text,age\na.wav,a,1\nfile_name,age,text", ":3: a second header"),
+        ("id,file,text,Start (ms)\na,a.wav,a,1500", "may select a part of the audio"),
         ("a.wav,hello", "give a table a header"),
     ],
 )

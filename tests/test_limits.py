@@ -8,6 +8,7 @@ import tarfile
 import pytest
 from layouts import tar, write
 
+from asrkit.config.recipe import read_recipe
 from asrkit.data.corpora import read_corpus
 from asrkit.errors import UserError
 
@@ -85,3 +86,9 @@ def test_a_shard_that_was_cut_short_is_noticed(size, tmp_path):
     whole = tar(tmp_path / "a.tar", PAIR | {"b.txt": "好", "b.wav": "x"}).read_bytes()
     with pytest.raises(UserError, match="cut short"):
         list(read_corpus(write(tmp_path / "a.tar", whole[:size])))
+
+
+def test_a_recipes_aliases_cannot_multiply_without_end(tmp_path):
+    levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}' if n else '1'] * 9)}]" for n in range(10)]
+    with pytest.raises(UserError, match="over 100,000 values"):
+        read_recipe(write(tmp_path / "a.yaml", "\n".join(levels)))

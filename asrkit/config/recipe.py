@@ -1,6 +1,8 @@
 """Finding and reading the YAML files of groups and recipes."""
 
 import os
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +20,7 @@ from asrkit.files import read_text
 _PACKAGE = Path(__file__).resolve().parents[1]
 _HOME = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 CONF, RECIPES = _HOME / "conf", _HOME / "recipes"
+MAX_VALUES = 100_000  # in one file
 
 
 def options(group: str) -> dict[str, Path]:
@@ -34,12 +37,22 @@ def option(group: str, name: str) -> Path:
     return known[name]
 
 
+def _nodes(tree: Any) -> Iterator[bool]:
+    yield True
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _nodes(branch)
+
+
 def _read(path: Path, encoding: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The file's values, and the same as they were spelled. A top-level key may be dotted."""
     text = read_text(path, encoding)
     try:
         if not isinstance(spelled := yaml.load(text, yaml.BaseLoader) or {}, dict):
             raise UserError(f"{path}: a recipe is a set of `key: value` lines")
+        if next(
+            islice(_nodes(spelled), MAX_VALUES, None), False
+        ):  # Aliases multiply, and OmegaConf copies them.
+            raise UserError(f"{path}: over {MAX_VALUES:,} values, aliases expanded; shorten it")
         values = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(text)))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -15,8 +15,6 @@ from asrkit.errors import UserError
 if TYPE_CHECKING:
     from asrkit.config.schema import ReadConfig
 
-VERSION = 1  # Raise it when the same files come to be read differently, so that cached indexes are rebuilt.
-
 Given = str | os.PathLike[str]
 
 
@@ -84,7 +82,7 @@ def _identified(utterances: Iterable[Utterance], path: Given) -> Iterator[Uttera
             while sounds.setdefault(hash(name := _derived_id(utterance, depth)), sound) != sound:
                 if (depth := depth + 1) > utterance.file.count("/"):
                     break
-            utterance.id = name
+            utterance.id = name or utterance.origin
         yield utterance
     if utterance is None:
         raise UserError(f"{path}: no utterances; give a corpus that has some")

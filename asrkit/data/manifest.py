@@ -18,7 +18,7 @@ MAX_SECONDS = 24 * 3600  # of one recording
 NATIVE_KEYS = ("id", "audio", "text", "start", "end", "channel", "speaker", "audio_bytes", "audio_command")
 
 # Two problems that say more than "the audio cannot be had".
-DUPLICATE = "the id is used twice; make each id unique"
+DUPLICATE = "duplicate id: it is used twice; make each id unique"
 NO_TRANSCRIPT = "the audio has no transcript; add one or remove the audio"
 
 

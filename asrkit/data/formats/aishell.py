@@ -48,7 +48,7 @@ def packed(split: Path, reading: Reading) -> list[Path]:
 def read(split: Path, reading: Reading) -> Iterator[Utterance]:
     tarballs = packed(split, reading)
     reading.sources.update(map(str, [split, *tarballs]))
-    roots = [split] * os.path.isdir(split) + list(map(archives.unpacked, tarballs))
+    roots = [split] * os.path.isdir(split) + list(map(archives.unpacked, archives.progress(tarballs)))
     audio: dict[str, str] = {}
     for root in roots:
         for folder, names in reading.walk(root):

@@ -5,31 +5,33 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from filelock import FileLock
 
 from asrkit.errors import UserError
 from asrkit.files import BLOCK, Unzipped, cache_dir, opened
 
+T = TypeVar("T")
+
 MAX_BYTES = 200_000_000_000  # unpacked
 MAX_MEMBERS = 1_000_000
 DENSE_FROM, MIN_MEAN = 10_000, 1000  # past that many members, each must take 1,000 stored bytes on average
 MAX_DEPTH = 32  # folders
-MAX_READ = 4_000_000  # bytes of a header or a transcript
+MAX_HEADER = 4_000_000  # bytes
 
 
 class _Tape(Unzipped):
     """What `tarfile` reads from. It would load a header of any stated size, and take a cut for the end."""
 
-    last = b""
+    last, allowed = b"", MAX_HEADER
 
     def read(self, size: int = BLOCK) -> bytes:
-        if not 0 <= size <= MAX_READ:
-            raise UserError(f"{self.place}: a header of over {MAX_READ:,} bytes; make the archive again")
-        self.last = super().read(size)
+        if not 0 <= size <= self.allowed:
+            raise UserError(f"{self.place}: a header of over {MAX_HEADER:,} bytes; make the archive again")
+        self.last, self.allowed = super().read(size), self.allowed - size
         return self.last
 
     def tell(self) -> int:
@@ -40,7 +42,7 @@ class _Tape(Unzipped):
             raise tarfile.ReadError("a member of negative size")
         if not self.zipped and self.packed.source.seekable():
             self.count = self.packed.count = self.packed.source.seek(position)
-        while self.count < position and self.read(min(BLOCK, position - self.count)):
+        while self.count < position and super().read(min(BLOCK, position - self.count)):
             pass
 
 
@@ -69,12 +71,14 @@ def members(
                     raise UserError(f"{place}: holds over {limit:,} bytes, or a sparse file; unpack it first")
                 if count >= min(MAX_MEMBERS, max(DENSE_FROM, tape.packed.count // MIN_MEAN)):
                     raise UserError(f"{place}: holds too many members; split it, or unpack it first")
+                tape.allowed = member.size + MAX_HEADER
                 if member.isfile() and (content := archive.extractfile(member)):
                     yield member, content
+                tape.allowed = MAX_HEADER
                 archive.members.clear()  # type: ignore[attr-defined]
         if tape.last != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("no end marker")
-        tape.read(MAX_READ)  # Past the padding, gzip checks its length and checksum.
+        tape.read()  # Past the padding, gzip checks its length and checksum.
     except (tarfile.TarError, RecursionError, ValueError) as error:
         raise UserError(f"{place}: not a tar archive, or cut short ({error}); copy it again") from None
 
@@ -88,11 +92,17 @@ def _safe_name(member: tarfile.TarInfo, place: object) -> str:
 
 def extract(source: Any, place: object, folder: Path, limit: int = MAX_BYTES) -> None:
     """Write a tar stream's plain files into `folder`. Links, devices and permissions are never created."""
-    for member, content in members(source, place, limit):
+    for member, content in progress(members(source, place, limit)):
         target = folder / member.name
         target.parent.mkdir(parents=True, exist_ok=True)
         with open(target, "xb") as file:
             shutil.copyfileobj(content, file)
+
+
+def progress(items: Iterable[T]) -> Iterable[T]:
+    from tqdm import tqdm
+
+    return tqdm(items, "unpacking into the cache", unit="file", disable=None, leave=False, delay=2)
 
 
 def once(folder: Path, fill: Callable[[Path], Path]) -> Path:

@@ -89,7 +89,9 @@ def read_set(path: Path, reading: Reading) -> Iterator[Utterance]:
         return _read_file(listed, reading)
     if above := _metadata_above(path, reading):
         inside = os.path.join(above.parent, os.path.basename(os.path.abspath(path)), "")
-        return (one for one in _read_file(above, reading) if one.file.startswith(inside) or not one.file)
+        rows = [one for one in _read_file(above, reading) if one.file.startswith(inside) or not one.file]
+        if any(one.file for one in rows):
+            return iter(rows)
     if any(name.endswith(librispeech.TRANSCRIPT) for _, names in reading.walk(path) for name in names):
         return librispeech.read(path, reading)
     names = [entry.name.lower() for entry in reading.listing(path)]

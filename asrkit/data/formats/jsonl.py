@@ -10,7 +10,9 @@ from asrkit.data.formats.reading import Locator, Reading
 from asrkit.data.formats.records import Keys, Record, folded, usual_keys, utterances
 from asrkit.data.manifest import Utterance
 
-NATIVE = Keys("id", "audio", "text", stated="duration", member="audio_bytes", command="audio_command")
+NATIVE = Keys(
+    "id", "audio", "text", stated="duration", member="audio_bytes", command="audio_command", any_tag=True
+)
 # `source_len` is in frames, by a rule that varies, and is wrong in FunASR's own sample.
 FUNASR = Keys("key", "source", "target", dropped=("source_len", "target_len"), partial=True)
 WENET = Keys("key", "wav", "txt", stated="duration")
@@ -29,7 +31,7 @@ def dialect(first: Record, origin: str) -> Keys | None:
         return WENET if "wav" in names else replace(WENET, partial=True)
     if "key" in names and ("target" in names or ("source" in names and "text" not in names)):
         return FUNASR
-    return usual_keys(names, origin)
+    return usual_keys(names, origin) or (NEMO if NEMO.audio in names else None)
 
 
 def read(path: Path, reading: Reading) -> Iterator[Utterance]:

@@ -108,7 +108,7 @@ class Locator:
     def __call__(self, name: str) -> str:
         if name[0] == "/":
             return name
-        if name[0] == "~" or ":" in name:
+        if (name[0] == "~" or ":" in name) and "\0" not in name:
             name = os.path.expanduser(name)
             if os.path.isabs(name):
                 return name

@@ -1,5 +1,6 @@
 """Rows with named fields into utterances. JSON Lines dialects and tables differ mostly in the names."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ class Keys:
     command: str | None = None
     dropped: tuple[str, ...] = ()
     partial: bool = False  # whether the format's own tools write rows that lack the audio or the text
+    any_tag: bool = False  # whether a field such as `start_ms` is surely a tag, and selects no audio
 
 
 # The names that people give to columns. Each group is tried in turn, and two from one group are ambiguous.
@@ -47,6 +49,9 @@ _NAMES = {
     "end": ("end end_time stop",),
     "speaker": ("speaker", "speaker_id spk spk_id client_id 说话人"),
 }
+_TIME = re.compile(
+    r"(start|begin|offset|end|stop|开始|结束)[_(（]*(time|ms|s|secs?|seconds|samples?|时间)?[)）]?"
+)
 
 
 def folded(name: str) -> str:
@@ -80,7 +85,7 @@ def utterances(
     for number, row in rows:
         origin = f"{prefix}{number}"
         if not checked.issuperset(row):
-            _fold_keys(row, known - {keys.stated}, origin)
+            _check_keys(row, known - {keys.stated}, keys, origin)
             checked.update(row)
         audio, text = row.pop(keys.audio, None), row.pop(keys.text, None)
         utterance = Utterance("", "", text, None, None, None, None, row, origin)
@@ -103,13 +108,18 @@ def utterances(
         yield utterance
 
 
-def _fold_keys(row: Record, known: set[str], origin: str) -> None:
+def _check_keys(row: Record, known: set[str], keys: Keys, origin: str) -> None:
     """As a tag, "Start" would silently select the whole recording."""
     for key in list(row):
         if (name := folded(key)) != key and name in known:
             if name in row:
                 raise UserError(f'{origin}: both "{key}" and "{name}"; remove one')
             row[name] = row.pop(key)
+        elif name not in known and not keys.any_tag and _TIME.fullmatch(name):
+            raise UserError(
+                f'{origin}: "{key}" may select a part of the audio; write "{keys.start}" and "{keys.end}", '
+                "in seconds, or rename it"
+            )
 
 
 def _absent(key: str, origin: str) -> UserError:

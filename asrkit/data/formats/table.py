@@ -11,7 +11,9 @@ from asrkit.data.formats.records import Keys, Record, folded, usual_keys, uttera
 from asrkit.data.manifest import Utterance
 from asrkit.errors import UserError
 
-COMMON_VOICE = Keys(None, "path", "sentence", start=None, end=None, channel=None, speaker="client_id")
+COMMON_VOICE = Keys(
+    None, "path", "sentence", start=None, end=None, channel=None, speaker="client_id", any_tag=True
+)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _NAMES_AUDIO = re.compile(rf"(?i)\n.*\.({'|'.join(suffix[1:] for suffix in AUDIO)})\b")
 
