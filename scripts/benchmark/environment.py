@@ -15,6 +15,7 @@ SUPPORT = (
     "kaldiio==2.18.1",
     "librosa==0.11.0",
     "opt_einsum==3.4.0",
+    "six==1.17.0",
     "tensorboardX==2.6.5",
     "torch_complex==0.4.4",
     "typeguard==4.8.0",

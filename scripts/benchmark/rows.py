@@ -23,7 +23,7 @@ STEM, EIGHT = "asrkit with the peers' stem", "asrkit at 8x subsampling (an archi
 class Sizes:
     """Seconds of audio, and numbers of timed updates and passes."""
 
-    sample: float = 3600  # of Mandarin, which is also its epoch
+    sample: float = 3600  # of the first corpus; a sample is also the epoch
     other_samples: float = 900
     update: float = 36
     updates: int = 4
