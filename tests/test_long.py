@@ -132,3 +132,18 @@ def test_running_out_of_gpu_memory_halves_the_batch(trained, corpus, monkeypatch
     room = 0
     with pytest.raises(asrkit.UserError, match="device=cpu"):
         recognizer.recognize(files, timestamps=True)
+
+
+def test_a_judge_settles_the_doubtful_pauses_and_is_spared_the_sure_ones():
+    def cut(wave, liked):
+        asked = []
+
+        def judge(waves):
+            asked.extend(waves)
+            return [-100.0 * abs(len(one) / 16000 - liked) * len(one) / 16000 for one in waves]
+
+        return sum(not place.silent for place, _ in pieces([wave], 5, judge=judge)), len(asked)
+
+    doubtful = speech(24, 0.3)[0]
+    assert [cut(doubtful, liked)[0] for liked in (1.4, 2.8, 4.2)] == [24, 12, 8]
+    assert cut(speech(24, 1.5)[0], 4.2) == (24, 0)

@@ -13,7 +13,7 @@ from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.plan import cut
 from asrkit.decode.frames import Frames, fired, placed
 from asrkit.decode.hypothesis import Hypothesis
-from asrkit.decode.pieces import Place, pieces
+from asrkit.decode.pieces import Place, WaveJudge, pieces
 from asrkit.decode.settings import Search
 from asrkit.errors import UserError
 from asrkit.model.ctc_head import ctc_clock, ctc_greedy
@@ -151,12 +151,16 @@ _Held = tuple[int, int, Place, np.ndarray]  # the recording's number, the piece'
 
 
 def _groups(
-    network: Network, waves: Iterable[np.ndarray | Iterable[np.ndarray]], seconds: float, overlap: bool
+    network: Network,
+    waves: Iterable[np.ndarray | Iterable[np.ndarray]],
+    seconds: float,
+    overlap: bool,
+    judge: WaveJudge | None,
 ) -> Iterator[list[_Held]]:
     held, samples = [], 0
     for index, wave in enumerate(waves):
         blocks = [wave] if isinstance(wave, np.ndarray) else wave
-        for number, (place, piece) in enumerate(pieces(blocks, network.spec.longest_seconds, overlap)):
+        for number, (place, piece) in enumerate(pieces(blocks, network.spec.longest_seconds, overlap, judge)):
             # Only a tag head has anything to learn from silence.
             held.append(
                 (index, number, place, piece[:0] if place.silent and not network.spec.tags else piece)
@@ -187,13 +191,14 @@ def encode(
     waves: Iterable[np.ndarray | Iterable[np.ndarray]],
     batch_seconds: float,
     aligning: bool = False,
+    judge: WaveJudge | None = None,
 ) -> Iterator[Encoded]:
     """Batches of pieces. A wave may come as a stream of blocks, and is then never held whole.
 
     For `aligning`, the pieces never overlap, and stray from their order by no more than a batch.
     """
     sorted_seconds = min(batch_seconds, SORTED_SECONDS) if aligning else SORTED_SECONDS
-    for held in _groups(network, waves, sorted_seconds, has_times(network) and not aligning):
+    for held in _groups(network, waves, sorted_seconds, has_times(network) and not aligning, judge):
         todo = _batches(held, batch_seconds)[::-1]
         held.clear()
         while todo:
