@@ -73,8 +73,10 @@ def plan(folder, size, settings):
     dataset = load_dataset([write(folder / "a.jsonl", 1000, clips(folder, 1))])
     dataset = dataset.subset(np.arange(size or 10**7) % 1000)
     seconds = np.random.default_rng(0).uniform(1, 6, len(dataset))
-    began, cpu = time.perf_counter(), time.process_time()
+    cpu = time.process_time()
     sampler = Sampler(parse(Config, settings).sampling, dataset, 1, False)
+    print(f"the sampler, once for a run: {time.process_time() - cpu:.1f} s of CPU")
+    began, cpu = time.perf_counter(), time.process_time()
     last = next(one for one in Plan(sampler, seconds, 1000, 0).updates() if one.epochs_after == 1)
     print(
         f"all updates of an epoch of {last.draws[-1] + 1} draws: {time.perf_counter() - began:.1f} s, "

@@ -11,7 +11,8 @@ import os
 import struct
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from filelock import FileLock
 
 from asrkit.data.audio import SAMPLE_RATE, Recording, excerpt, peak
 from asrkit.data.source import Source
-from asrkit.data.store import number
+from asrkit.data.store import TICK, number
 from asrkit.files import cache_dir
 
 VERSION = 3  # Raise it when the format or the decoded samples change.
@@ -56,10 +57,10 @@ class AudioCache:
     def __init__(self, gigabytes: float):
         self.limit = gigabytes * 1e9
         self.folder = str(cache_dir("audio").absolute()) if gigabytes else ""
-        self.began = time.time_ns()
+        self.began = time.time_ns() - TICK
         self.full = not gigabytes
         if not self.full:
-            with suppress(OSError):
+            with suppress(OSError), self._locked():
                 self._reserve(0)  # The bound may have been lowered.
 
     def read(self, source: Source, key: int, seek: bool, first: int, count: int) -> Recording:
@@ -83,10 +84,11 @@ class AudioCache:
         path, data = self._path(key, place, seek), HEADER.pack(len(piece.steps), *piece[1:])
         scratch = Path(f"{path}.{os.getpid()}.{threading.get_ident()}")
         try:
-            if self._reserve(len(data) + piece.steps.nbytes):
-                scratch.parent.mkdir(parents=True, exist_ok=True)
-                scratch.write_bytes(data + piece.steps.tobytes())
-                scratch.replace(path)
+            with self._locked():  # Throughout, or a recount would miss the pieces that are being written.
+                if self._reserve(len(data) + piece.steps.nbytes):
+                    scratch.parent.mkdir(parents=True, exist_ok=True)
+                    scratch.write_bytes(data + piece.steps.tobytes())
+                    scratch.replace(path)
         except OSError:  # A full disk only makes the run slower.
             self.full = True
             with suppress(OSError):
@@ -113,21 +115,24 @@ class AudioCache:
                 os.utime(path)  # In use: evict others first.
         return Piece(steps, step, damaged)
 
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with _WRITING, FileLock(f"{self.folder}/{LEDGER}.lock").acquire(poll_interval=0.001):
+            yield
+
     def _reserve(self, size: int) -> bool:
         """Count `size` more bytes, if there is room for them or room can be made."""
-        ledger = Path(self.folder, LEDGER)
-        with _WRITING, FileLock(f"{ledger}.lock").acquire(poll_interval=0.001):
-            ledger.touch()
-            with open(ledger, "r+b", buffering=0) as file:
-                stored = file.read(8)
-                used = int.from_bytes(stored, "little") if len(stored) == 8 else self._evict(0)
-                if used + size > self.limit and not self.full:
-                    used = self._evict(size)
-                    # Looking again for each of the last few pieces would cost more than they save.
-                    self.full = used + size > 0.95 * self.limit
-                fits = used + size <= self.limit
-                file.seek(0)
-                file.write((used + size * fits).to_bytes(8, "little"))
+        (ledger := Path(self.folder, LEDGER)).touch()
+        with open(ledger, "r+b", buffering=0) as file:
+            stored = file.read(8)
+            used = int.from_bytes(stored, "little") if len(stored) == 8 else self._evict(0)
+            if used + size > self.limit and not self.full:
+                used = self._evict(size)
+                # Looking again for each of the last few pieces would cost more than they save.
+                self.full = used + size > 0.95 * self.limit
+            fits = used + size <= self.limit
+            file.seek(0)
+            file.write((used + size * fits).to_bytes(8, "little"))
         return fits
 
     def _evict(self, size: int) -> int:

@@ -18,7 +18,7 @@ import numpy as np
 from asrkit.config.schema import ReadConfig
 from asrkit.data.corpora import scan_corpus
 from asrkit.data.manifest import DUPLICATE, Utterance
-from asrkit.data.store import Table, chunks, number, remembered
+from asrkit.data.store import TICK, Table, chunks, number, remembered
 
 COLUMNS = {
     "bound": "q",  # where its record ends in the data
@@ -31,7 +31,6 @@ COLUMNS = {
     "id": "q",  # a hash; not stored
 }
 UNSURE = 2**31 - 1  # the frames of a text that might be empty once it is normalised
-TICK = 20_000_000  # nanoseconds: a file can change twice within this and show one time
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ def draw(weights: np.ndarray, count: int, rng: np.random.Generator, times: int =
     only when they have to.
     """
     # In place throughout: with ten million utterances, each array takes 80 MB.
-    rng.shuffle(order := np.flatnonzero(weights))
+    rng.shuffle(order := weights.nonzero()[0])
     edges = weights[order] / weights.max()
-    np.cumsum(edges, out=edges)
+    edges.cumsum(out=edges)
     offsets, stride = rng.uniform(1e-6, 1 - 1e-6, (times, 1)), edges[-1] / count
     drawn = np.empty((times, count), np.int64)
     for part in chunks(count):
-        drawn[:, part] = order[np.searchsorted(edges, (offsets + np.arange(*part.indices(count))) * stride)]
+        drawn[:, part] = order[edges.searchsorted((offsets + np.arange(*part.indices(count))) * stride)]
     return rng.permuted(drawn, axis=1, out=drawn)
 
 

@@ -20,6 +20,7 @@ from filelock import FileLock
 from asrkit.errors import UserError
 from asrkit.files import cache_dir, replacing
 
+TICK = 20_000_000  # nanoseconds by which a file's time may lag the clock
 CHUNK = 2**18  # rows worked on at a time, where whole columns would take much memory
 
 
@@ -107,7 +108,7 @@ def load(path: Path) -> Table | None:
 def _code() -> str:
     """Of all that reads and tokenises corpora, so that an upgrade never meets what an older reader made."""
     package, digest = Path(__file__).parents[1], blake2b(repr(sys.version_info[:2]).encode())
-    for pattern in ("files.py", "data/**/*.py", "text/*.py"):
+    for pattern in ("files.py", "charset.py", "data/**/*.py", "text/*.py"):
         for file in sorted(package.glob(pattern)):
             digest.update(file.read_bytes())
     return digest.hexdigest()
