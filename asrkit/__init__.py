@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asrkit.errors import UserError
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from asrkit.scoring.pairing import Fields
     from asrkit.training.run import Run
 
-__all__ = ["UserError", "check", "compare", "load", "score", "train", "tune"]
+__all__ = ["UserError", "check", "compare", "export", "load", "score", "train", "tune"]
 
 Overrides = str | Sequence[str] | Mapping[str, object]  # "key=value" strings, or a mapping with the same keys
 Transcripts = str | Sequence[str] | Mapping[str, str] | os.PathLike[str]
@@ -93,3 +94,10 @@ def _reports(
     from asrkit.scoring.pairing import score_sources
 
     return score_sources(refs, systems, parse(ScoringConfig, as_arguments(overrides)), fields or {})
+
+
+def export(model: str | os.PathLike[str], output: str | os.PathLike[str], int8: bool = False) -> Path:
+    """Write a model as ONNX into a new or empty folder, as `asrkit export` does."""
+    from asrkit.exporting import writer
+
+    return writer.export(model, output, int8)

@@ -126,12 +126,3 @@ def cache_dir(kind: str) -> Path:
     folder = Path(os.environ.get("ASRKIT_CACHE") or default).expanduser() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-def model_dir(path: str | os.PathLike[str]) -> Path:
-    """The model folder that `path` names: itself, or the one inside a run folder."""
-    given = Path(path).expanduser()
-    for folder in (given, given / "model"):
-        if (folder / "model.safetensors").is_file():
-            return folder
-    raise UserError(f"{given}: no model.safetensors here or in model/; give a model or a finished run folder")

@@ -18,6 +18,7 @@ from asrkit.config.recipe import CONF, group_values, option, options, read_recip
 from asrkit.config.schema import Config, ReadConfig
 from asrkit.config.typed import escaped, suggest, typed
 from asrkit.errors import UserError
+from asrkit.model.location import is_published
 
 GROUPS = ("model", "objective", "optim", "augment")
 BUDGETS = ("epochs", "steps", "minutes")
@@ -50,7 +51,7 @@ def _store(path: Path, name: str, encoding: str | None, depth: int = 0) -> dict[
     return {key: train[key] for key in BUDGETS if isinstance(train, dict) and key in train} or budget
 
 
-def _merged(choices: dict[str, str], encoding: str | None) -> dict[str, Any]:
+def _merged(choices: dict[str, str], encoding: str | None, base: str = "config") -> dict[str, Any]:
     budget = {}
     for group, name in choices.items():
         path = option(group, name)
@@ -60,7 +61,7 @@ def _merged(choices: dict[str, str], encoding: str | None) -> dict[str, Any]:
     outer, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None  # The caller may use Hydra too.
     try:
         with initialize_config_dir(str(CONF), version_base="1.3"):
-            values = cast(dict[str, Any], OmegaConf.to_container(hydra_compose("config", selected)))
+            values = cast(dict[str, Any], OmegaConf.to_container(hydra_compose(base, selected)))
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(f"{choices.get('recipe')}: {' '.join(str(error).split())[:300]}") from None
     finally:
@@ -85,6 +86,8 @@ def compose(arguments: Sequence[str]) -> Config:
             settings += parse_value(key, text)
     reading = typed(ReadConfig, {"encoding": dict(settings).get("data.encoding")})  # for the recipe itself
     values = _merged(choices, reading.encoding)
+    if (init := dict(settings).get("init", values.get("init"))) and is_published(str(init)):
+        values = _merged({"model": "auto"} | choices, reading.encoding, "published")  # not a recipe's size
     budgets = [f"train.{budget}" for budget in BUDGETS]
     if any(key in budgets and value is not None for key, value in settings):
         settings = [(key, None) for key in budgets] + settings

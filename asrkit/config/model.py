@@ -41,3 +41,15 @@ class ModelConfig:
             raise UserError(f"model.kernel={self.kernel}: must be odd")
         if self.dim and self.heads and self.dim % (2 * self.heads):
             raise UserError(f"model.dim={self.dim}: must be a multiple of twice model.heads ({self.heads})")
+
+
+@dataclass
+class FinetuneConfig:
+    """What a run takes from `init`."""
+
+    vocabulary: str = "extend"  # with the new text's characters; or `replace`, by the `tokenizer` keys
+    layers: int | None = None  # how many of the encoder's top layers train
+
+    def __post_init__(self) -> None:
+        check_choice("finetune.vocabulary", self.vocabulary, ("extend", "replace"))
+        check_range("finetune", self, "layers", 0)

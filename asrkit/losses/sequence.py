@@ -108,7 +108,7 @@ class TokenCrossEntropy(CrossEntropy):
                     f"{self.key}.class_weights: {token} is not one of the model's tokens or <end>"
                 )
             weights[ids[str(token)]] = weight
-        shares = np.bincount(data.token_ids, setup.probabilities.repeat(data.token_counts), len(tokens))
+        shares = data.token_totals(setup.probabilities, len(tokens))
         shares[BLANK] = self.ends
         self.weigh(weights, shares)
 

@@ -20,11 +20,10 @@ def attend(
 ) -> Tensor:
     """From packed [rows, heads, head size] to packed [rows, dim]. `bias` is added to the padded scores."""
     if isinstance(queries, StaticLayout) or isinstance(keys, StaticLayout):
-        from torch.nn.attention.varlen import varlen_attn
+        from asrkit.model.varlen import attend_unpadded
 
         assert isinstance(queries, StaticLayout) and queries is keys and not causal and bias is None
-        mixed = varlen_attn(q, k, v, queries.bounds, queries.bounds, queries.longest, queries.longest)
-        return mixed.flatten(1)  # type: ignore[union-attr]
+        return attend_unpadded(q, k, v, queries.bounds, queries.longest).flatten(1)
     mask = keys.key_mask if bias is None else bias.masked_fill(~keys.key_mask, -torch.inf)
     mixed = F.scaled_dot_product_attention(
         queries.pad(q).transpose(1, 2),
@@ -37,7 +36,7 @@ def attend(
 
 
 def _angles(positions: Tensor, size: int) -> Tensor:
-    return positions[..., None] * 10_000 ** -(torch.arange(0, size, 2, device=positions.device) / size)
+    return positions[..., None] * (1 / 10_000 ** (torch.arange(0, size, 2, device=positions.device) / size))
 
 
 def rotations(positions: Tensor, head_size: int) -> Tensor:

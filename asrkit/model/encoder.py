@@ -1,6 +1,7 @@
 """A Conformer on packed frames, with no batch statistics."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -8,12 +9,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from asrkit.model.attention import RelativeAttention, RotaryAttention, distances, rotations
-from asrkit.model.filled import FilledLayout, Rows, StaticLayout
+from asrkit.model.filled import FilledLayout, Rows
 from asrkit.model.layers import DepthwiseConv, FeedForward, Residual
 from asrkit.model.layout import Layout, Packed
 from asrkit.model.linear import Linear
 from asrkit.model.spec import Shape
 from asrkit.model.stem import DepthwiseStem, PlainStem
+
+if TYPE_CHECKING:
+    from asrkit.model.compiled import CompiledLayers
 
 
 class Convolution(nn.Module):
@@ -51,8 +55,7 @@ class Encoder(nn.Module):
     """How the layers run changes nothing but time and memory; training sets these attributes."""
 
     recompute = False  # whether a layer keeps only its input, and runs again in the backward pass
-    static = False  # whether to use static shapes and the variable-length kernel
-    run: Callable[..., Tensor] = staticmethod(ConformerLayer.forward)  # or the same, compiled
+    compiled: "CompiledLayers | None" = None
 
     def __init__(self, shape: Shape):
         super().__init__()
@@ -60,15 +63,18 @@ class Encoder(nn.Module):
         self.stem = PlainStem(shape) if shape.stem_kind == "plain" else DepthwiseStem(shape)
         self.layers = nn.ModuleList(ConformerLayer(shape) for _ in range(shape.layers))
 
-    def _fill(self, real: Layout) -> Rows:
+    def _fill(self, real: Layout) -> tuple[Rows, Callable[..., Tensor]]:
+        """The layout that the layers take, and what runs one."""
         if torch.compiler.is_exporting():
-            return real
-        return (StaticLayout if self.static else FilledLayout)(real, self.shape.kernel // 2)
+            return real, ConformerLayer.forward
+        if self.compiled and self.training:
+            return self.compiled.fill(real, self.shape.kernel // 2), self.compiled
+        return FilledLayout(real, self.shape.kernel // 2), ConformerLayer.__call__
 
     def forward(self, features: Packed, inner: bool = True) -> list[Packed]:
         """The frames after the stem (index 0) and after each layer; without `inner`, only the last."""
         frames, shape = self.stem(features), self.shape
-        real, layout = frames.layout, self._fill(frames.layout)
+        real, (layout, run) = frames.layout, self._fill(frames.layout)
         x = F.pad(frames.values, (0, 0, 0, layout.positions.shape[0] - real.total))
         if shape.positions == "rotary":
             positions = rotations(layout.positions, shape.dim // shape.heads)
@@ -77,8 +83,8 @@ class Encoder(nn.Module):
         outputs = [frames]
         for layer in self.layers:
             if self.recompute and torch.is_grad_enabled():
-                x = checkpoint(self.run, layer, x, layout, positions, use_reentrant=False)
+                x = checkpoint(run, layer, x, layout, positions, use_reentrant=False)
             else:
-                x = self.run(layer, x, layout, positions)
+                x = run(layer, x, layout, positions)
             outputs = [*(outputs if inner else ()), Packed(x[: real.total], real)]
         return outputs

@@ -6,6 +6,7 @@ hold nothing but finished tensors, so that `torch.compile` can trace a layer tha
 """
 
 import math
+from itertools import count
 
 import numpy as np
 from torch import Tensor
@@ -47,17 +48,25 @@ class FilledLayout(_Filled):
 
 
 class StaticLayout(_Filled):
-    """For the variable-length kernel: the rows, the sequences and the longest each take few values."""
+    """For attention that does not pad. The number of rows, from a ladder of sizes, decides every shape.
 
-    def __init__(self, real: Layout, gap: int):
-        # Enough filler sequences that none is longer than the real ones, and enough rows that none is empty.
-        spare = 2 ** (len(real) + real.total // real.longest // 8).bit_length() - len(real)
-        rung = math.ceil(SIZES_PER_DOUBLING * math.log2(real.total + spare)) / SIZES_PER_DOUBLING
-        filler = round_up(int(2**rung), 32) - real.total
+    `typical` and `longest` are the frames of a run's utterances. There is room for twice as many sequences
+    as typical ones would make; the filler is shared among the spare ones, so that none is empty or long.
+    """
+
+    def __init__(self, real: Layout, gap: int, typical: int, longest: int):
+        self.longest = max(longest, real.longest)
+        for rung in count(int(SIZES_PER_DOUBLING * math.log2(real.total + 1))):
+            rows = round_up(int(2 ** (rung / SIZES_PER_DOUBLING)), 32)
+            sequences = 2 * rows // max(typical, 4) + 2
+            while (spare := sequences - len(real)) <= len(real) // 8:
+                sequences *= 2
+            if (filler := rows - real.total) >= spare:
+                break
         lengths = [(filler + number) // spare for number in range(spare)]
         super().__init__(real, lengths, gap)
+        self.longest = max(self.longest, *lengths)
         self.bounds = real.put(np.cumsum([0, *real.lengths.tolist(), *lengths], dtype=np.int32))
-        self.longest = 2 ** max(real.longest, *lengths, 64).bit_length()
 
 
 Rows = Layout | FilledLayout | StaticLayout

@@ -16,7 +16,18 @@ MIN_PRODUCTS = 12_000_000  # oneDNN compiles a kernel for each new shape; smalle
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if torch.compiler.is_compiling():
+        return torch.ops.asrkit.product(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+# The compiler's rule for oneDNN's product wants constant weights, so it gets the product by another name.
+_LIBRARY = torch.library.Library("asrkit", "DEF")
+_LIBRARY.define(
+    "product(Tensor x, Tensor weight, Tensor? bias) -> Tensor", tags=torch.Tag.needs_exact_strides
+)
+_LIBRARY.impl("product", lambda *given: torch.ops.mkldnn._linear_pointwise(*given, "none", [], ""), "CPU")
+_LIBRARY.impl("product", lambda x, weight, _: x.new_empty(x.shape[0], weight.shape[0]), "Meta")
 
 
 class _OneDnnLinear(torch.autograd.Function):

@@ -33,12 +33,6 @@ def is_published(path: str | os.PathLike[str]) -> bool:
     return _on_hub(path) or "model_type" in _config(Path(path).expanduser())
 
 
-def model_heads(path: str | os.PathLike[str]) -> list[str]:
-    """The model's sequence heads, without downloading or converting it."""
-    heads = ["ctc"] if is_published(path) else _config(model_dir(path)).get("heads")
-    return heads if isinstance(heads, list) else []
-
-
 def model_dir(path: str | os.PathLike[str]) -> Path:
     """The folder itself, the one inside a run folder, or the converted copy of a published model."""
     if is_published(path):

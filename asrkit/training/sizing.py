@@ -4,14 +4,16 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from asrkit.config.model import ModelConfig
+from asrkit.config.model import FinetuneConfig, ModelConfig
 from asrkit.config.recipe import group_values
 from asrkit.config.schema import Config
 from asrkit.config.training import OptimConfig, TrainConfig
 from asrkit.data.trainset import TrainSet
+from asrkit.model.network import Network
 from asrkit.model.spec import Shape
 
 SIZES = ((3, "tiny"), (30, "small"), (120, "medium"), (1000, "base"), (float("inf"), "large"))  # up to hours
+FINETUNE_SHARE = 0.25  # of the learning rate and of the epochs
 
 
 def _subsampling(data: TrainSet) -> int:
@@ -34,10 +36,23 @@ def choose_budget(config: Config, data: TrainSet) -> TrainConfig:
     if train.batch_seconds is None:
         train = replace(train, batch_seconds=round(min(max(40 * hours**0.5, 15), 1000)))
     if (train.epochs, train.steps, train.minutes) == (None, None, None):
-        train = replace(train, epochs=round(min(100 * hours**-0.25, 300)))
+        train = replace(
+            train, epochs=round(min(100 * hours**-0.25, 300) * (FINETUNE_SHARE if config.init else 1))
+        )
     return train
 
 
-def choose_rate(given: OptimConfig, dim: int) -> OptimConfig:
+def choose_rate(config: Config) -> OptimConfig:
     """Wider layers add up more updates in each output, so they take smaller ones."""
-    return given if given.lr is not None else replace(given, lr=round(0.05 / dim**0.5, 4))
+    assert config.model.dim
+    rate = 0.05 / config.model.dim**0.5 * (FINETUNE_SHARE if config.init else 1)
+    return config.optim if config.optim.lr is not None else replace(config.optim, lr=round(rate, 4))
+
+
+def choose_layers(config: Config, source: Network | None, data: TrainSet) -> FinetuneConfig:
+    """As many top layers as the hours can teach: 110M parameters at one hour, and 1,100M at a hundred."""
+    if source is None or config.finetune.layers is not None:
+        return config.finetune
+    layers, hours = source.encoder.layers, max(1.0, float(data.seconds.sum() / 3600))
+    each = sum(one.numel() for one in layers[0].parameters())
+    return replace(config.finetune, layers=min(len(layers), max(1, int(110e6 * hours**0.5 / each))))

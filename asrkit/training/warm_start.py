@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 
-import torch
+from torch import Tensor
 
 from asrkit.config.model import ModelConfig
 from asrkit.errors import UserError
+from asrkit.model.folder import assemble
 from asrkit.model.network import Network
-from asrkit.text import Tokenizer
+from asrkit.model.spec import ModelSpec
+from asrkit.text import BLANK, Tokenizer
 from asrkit.text.normalizer import characters
 
 TOKEN_ROWS = ("ctc.out.", "attention.out.", "attention.embed.", "paraformer.out.", "paraformer.embed.")
@@ -16,6 +18,8 @@ TOKEN_ROWS = ("ctc.out.", "attention.out.", "attention.embed.", "paraformer.out.
 
 def inherit_shape(given: ModelConfig, source: Network) -> ModelConfig:
     shape = asdict(replace(source.spec.shape, dropout=given.dropout))
+    if source.spec.heads in ([], ["ctc"]):  # It has no decoder yet.
+        shape["decoder_layers"] = given.decoder_layers or shape["decoder_layers"]
     for name, value in asdict(given).items():
         if value not in (None, shape[name]):
             raise UserError(
@@ -32,24 +36,48 @@ def extend(tokenizer: Tokenizer, texts: Iterable[str]) -> Tokenizer:
     return replace(tokenizer, tokens=[*tokenizer.tokens, *sorted(new)])
 
 
-@torch.no_grad()
-def copy_weights(source: Network, target: Network) -> str:
-    """Copy all that the two share, and say what was loaded and what is new."""
-    theirs = source.state_dict()
-    shared = [name for name in target.state_dict() if name in theirs and not name.startswith("tags.")]
-    ours = target.state_dict()
-    for name in shared:
-        (ours[name][: len(theirs[name])] if name.startswith(TOKEN_ROWS) else ours[name]).copy_(theirs[name])
-    same_tags = [field for field, spec in target.spec.tags.items() if source.spec.tags.get(field) == spec]
-    for field in same_tags:
-        target.tag_heads[field].load_state_dict(source.tag_heads[field].state_dict())
-    loaded = [
-        "tokenizer",
-        "normaliser",
-        "encoder",
-        *(head for head in target.spec.heads if head in source.spec.heads),
-        *same_tags,
-    ]
-    new = [part for part in (*target.spec.heads, *target.spec.tags) if part not in loaded]
-    new.append(f"{target.spec.vocabulary - source.spec.vocabulary} tokens")
-    return f"Loaded {', '.join(loaded)}. New: {', '.join(new)}."
+def _token_rows(name: str, old: Tensor, fresh: Tensor, ids: dict[int, int]) -> Tensor:
+    """Rows by token. A new token's output row is the mean of the others, so that at first it never wins."""
+    kept = old[list(ids.values())]
+    if ".out." in name:
+        fresh[:] = kept[BLANK + 1 :].mean(0) - (old.dim() == 1) * 1.0
+    fresh[list(ids)] = kept
+    return fresh
+
+
+def build(spec: ModelSpec, tokenizer: Tokenizer, source: Network, known: Tokenizer) -> tuple[Network, str]:
+    """A network with all that it shares with `source`, and an account of what is loaded and what is new."""
+    # Without layers it is quick to initialise, and the source has them all.
+    weights = Network(replace(spec, shape=replace(spec.shape, layers=0))).state_dict()
+    old_ids = {token: index for index, token in enumerate(known.tokens)}
+    ids = {index: old_ids[token] for index, token in enumerate(tokenizer.tokens) if token in old_ids}
+    heads = [head for head in spec.heads if head in source.spec.heads]
+    for name, old in source.state_dict().items():
+        if name.split(".")[0] in ("features", "encoder", *heads):
+            weights[name] = _token_rows(name, old, weights[name], ids) if name.startswith(TOKEN_ROWS) else old
+    network = assemble(spec, weights)
+    tags = [field for field, tag in spec.tags.items() if source.spec.tags.get(field) == tag]
+    for field in tags:
+        network.tag_heads[field].load_state_dict(source.tag_heads[field].state_dict())
+
+    def others(one: ModelSpec, tokens: int) -> list[str]:
+        parts = [part for part in (*one.heads, *one.tags) if part not in (*heads, *tags)]
+        return parts + [f"{tokens - len(ids)} tokens"] * (tokens > len(ids))
+
+    loaded = ", ".join([f"{len(ids)} tokens", "encoder", *heads, *tags])
+    account = f"Loaded {loaded}. New: {', '.join(others(spec, len(tokenizer))) or 'nothing'}."
+    if dropped := others(source.spec, len(known)):
+        account += f" Left out: {', '.join(dropped)}."
+    return network.requires_grad_(True), account
+
+
+def freeze(network: Network, layers: int) -> str:
+    """Train only the heads and the top `layers`. The backward pass then ends there by itself."""
+    encoder = network.encoder
+    if (frozen := len(encoder.layers) - layers) <= 0:
+        return ""
+    encoder.stem.requires_grad_(False)
+    encoder.layers[:frozen].requires_grad_(False)
+    trained = sum(one.numel() for one in network.parameters() if one.requires_grad)
+    layers = len(encoder.layers)
+    return f" Frozen: the stem and {frozen} of {layers} layers; {trained / 1e6:.1f}M parameters train."

@@ -1,0 +1,98 @@
+"""Writing the export folder."""
+
+import logging
+import os
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from asrkit.errors import UserError
+from asrkit.exporting.graphs import CtcGraph, EncoderGraph, ParaformerGraph
+from asrkit.extras import require
+from asrkit.files import write_json
+from asrkit.model.folder import load_model
+from asrkit.model.location import model_dir
+
+HEADS = {"ctc": CtcGraph, "paraformer": ParaformerGraph}
+OPSET = 18
+INLINE_BYTES = 1.5e9  # One ONNX file holds 2 GB, so larger weights go into a file beside it.
+
+
+def _trace(
+    graph: nn.Module, given: dict[str, Tensor], outputs: list[str], path: Path, external: bool
+) -> None:
+    any_size = torch.export.Dim.DYNAMIC
+    program = torch.onnx.export(
+        graph.eval(),
+        tuple(given.values()),
+        input_names=list(given),
+        output_names=outputs,
+        dynamic_shapes=({0: any_size, 1: any_size}, {0: any_size}),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    for node in program.model.graph.all_nodes():  # They hold stack traces, with this machine's paths.
+        node.metadata_props.clear()
+    program.save(path, external_data=external)
+
+
+def _quantise(path: Path, target: Path, exact: torch.Size, external: bool) -> None:
+    """Weights as int8, and activations as they come. The filterbank, of the shape `exact`, stays fp32."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = onnx.load(path)
+    del model.graph.value_info[:]  # The quantiser transposes weights, and then trusts these old shapes.
+    bank = {one.name for one in model.graph.initializer if sorted(one.dims) == sorted(exact)}
+    names = [node.name for node in model.graph.node if bank & set(node.input)]
+    quantize_dynamic(
+        model,
+        target,
+        op_types_to_quantize=["MatMul"],
+        per_channel=True,
+        reduce_range=True,  # Without it, sums saturate on processors that lack VNNI.
+        nodes_to_exclude=[*names, *(f"{name}_MatMul" for name in names)],  # It renames each Gemm so.
+        use_external_data_format=external,
+    )
+
+
+def export(model: str | os.PathLike[str], output: str | os.PathLike[str], int8: bool = False) -> Path:
+    """The files appear only once all are made, and never in the place of others."""
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        require(module, "export", "asrkit export")
+    folder = Path(output).expanduser()
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise UserError(f"{folder}: is not an empty folder; give a new one, or delete that one")
+    network, tokenizer = load_model(model_dir(model))
+    if not (heads := [head for head in HEADS if head in network.spec.heads]):
+        raise UserError(f"{model}: only the CTC and Paraformer heads are exported, and it has neither")
+    audio = {"samples": torch.zeros(3, 17_000), "sample_counts": torch.tensor([17_000, 9000, 5000])}
+    heard = {"frames": torch.zeros(3, 19, network.spec.shape.dim), "frame_counts": torch.tensor([19, 9, 5])}
+    jobs: dict[str, tuple[nn.Module, dict[str, Tensor], list[str]]] = {
+        "encoder": (EncoderGraph(network), audio, list(heard)),
+        **{head: (HEADS[head](network), heard, ["log_probs", "counts"]) for head in heads},
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    quiet = logging.root.manager.disable
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, warnings.catch_warnings(action="ignore"):
+        ready = Path(scratch, "ready")
+        ready.mkdir()
+        logging.disable(logging.WARNING)  # The libraries' notes are for their own developers.
+        try:
+            for name, job in jobs.items():
+                size, path = sum(one.nbytes for one in job[0].parameters()), ready / f"{name}.onnx"
+                _trace(*job, full := Path(scratch, path.name) if int8 else path, size > INLINE_BYTES)
+                if int8:
+                    _quantise(full, path, network.features.bank.shape, size / 4 > INLINE_BYTES)
+        finally:
+            logging.disable(quiet)
+        write_json(ready / "tokens.json", tokenizer.tokens)
+        shutil.copyfile(Path(__file__).with_name("example.py"), ready / "transcribe.py")
+        for path in ready.iterdir():
+            path.rename(folder / path.name)
+    return folder
