@@ -8,7 +8,7 @@ import torch
 from tones import PITCHES, say
 
 import asrkit
-from asrkit.decode import encoded, transcript
+from asrkit.decode import transcript
 from asrkit.decode.encoded import Encoded
 from asrkit.decode.pieces import pieces
 from asrkit.model.encoder import Encoder
@@ -87,13 +87,12 @@ def test_silence_gives_no_text(trained, level):
     assert len(result.words) >= 4 and all(39.4 < one.start < 40.6 + len(said) / 16000 for one in result.words)
 
 
-def test_memory_does_not_grow_with_the_file(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoded, "SORTED_SECONDS", 60)
+def test_memory_does_not_grow_with_the_file(trained, tmp_path):
     recognizer, peaks = asrkit.load(trained, ["decode.method=ctc", "decode.beam=1"]), []
     recognizer.network.spec.tags.clear()  # so that silence costs no time
     recognizer.network.tag_heads.clear()
     wave = np.pad(speech(2, 0.5)[0], (0, 16000 * 57))
-    for minutes in (14, 42):
+    for minutes in (25, 55):
         with soundfile.SoundFile(tmp_path / "long.wav", "w", 16000, 1) as file:
             for _ in range(minutes):
                 file.write(wave)
@@ -101,7 +100,7 @@ def test_memory_does_not_grow_with_the_file(trained, tmp_path, monkeypatch):
         assert len(recognizer.transcribe(tmp_path / "long.wav")) > 8 * minutes
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 25e6  # The further audio is 108 MB.
+    assert peaks[1] < peaks[0] + 25e6  # The further audio is 115 MB.
 
 
 def test_plain_text_pays_for_no_alignment(trained, monkeypatch):
@@ -132,18 +131,3 @@ def test_running_out_of_gpu_memory_halves_the_batch(trained, corpus, monkeypatch
     room = 0
     with pytest.raises(asrkit.UserError, match="device=cpu"):
         recognizer.recognize(files, timestamps=True)
-
-
-def test_a_judge_settles_the_doubtful_pauses_and_is_spared_the_sure_ones():
-    def cut(wave, liked):
-        asked = []
-
-        def judge(waves):
-            asked.extend(waves)
-            return [-100.0 * abs(len(one) / 16000 - liked) * len(one) / 16000 for one in waves]
-
-        return sum(not place.silent for place, _ in pieces([wave], 5, judge=judge)), len(asked)
-
-    doubtful = speech(24, 0.3)[0]
-    assert [cut(doubtful, liked)[0] for liked in (1.4, 2.8, 4.2)] == [24, 12, 8]
-    assert cut(speech(24, 1.5)[0], 4.2) == (24, 0)

@@ -13,7 +13,8 @@ from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.plan import cut
 from asrkit.decode.frames import Frames, fired, placed
 from asrkit.decode.hypothesis import Hypothesis
-from asrkit.decode.pieces import Place, WaveJudge, pieces
+from asrkit.decode.memory import release_freed_memory
+from asrkit.decode.pieces import Place, pieces
 from asrkit.decode.settings import Search
 from asrkit.errors import UserError
 from asrkit.model.ctc_head import ctc_clock, ctc_greedy
@@ -24,7 +25,7 @@ from asrkit.model.paraformer_head import paraformer_greedy
 if TYPE_CHECKING:
     from asrkit.decode.fusion import Fusion
 
-SORTED_SECONDS = 1800  # Audio is held and sorted by length this much at a time.
+SORTED_SECONDS = 600  # Audio is held and sorted by length this much at a time, or three batches of it.
 NO_MEMORY = (
     "the GPU's memory is too small for one piece of audio; free some, lower decode.beam or set device=cpu"
 )
@@ -155,12 +156,11 @@ def _groups(
     waves: Iterable[np.ndarray | Iterable[np.ndarray]],
     seconds: float,
     overlap: bool,
-    judge: WaveJudge | None,
 ) -> Iterator[list[_Held]]:
     held, samples = [], 0
     for index, wave in enumerate(waves):
         blocks = [wave] if isinstance(wave, np.ndarray) else wave
-        for number, (place, piece) in enumerate(pieces(blocks, network.spec.longest_seconds, overlap, judge)):
+        for number, (place, piece) in enumerate(pieces(blocks, network.spec.longest_seconds, overlap)):
             # Only a tag head has anything to learn from silence.
             held.append(
                 (index, number, place, piece[:0] if place.silent and not network.spec.tags else piece)
@@ -168,6 +168,7 @@ def _groups(
             if (samples := samples + place.size) > seconds * SAMPLE_RATE:
                 yield held
                 held, samples = [], 0
+                release_freed_memory()
     if held:
         yield held
 
@@ -191,14 +192,13 @@ def encode(
     waves: Iterable[np.ndarray | Iterable[np.ndarray]],
     batch_seconds: float,
     aligning: bool = False,
-    judge: WaveJudge | None = None,
 ) -> Iterator[Encoded]:
     """Batches of pieces. A wave may come as a stream of blocks, and is then never held whole.
 
     For `aligning`, the pieces never overlap, and stray from their order by no more than a batch.
     """
-    sorted_seconds = min(batch_seconds, SORTED_SECONDS) if aligning else SORTED_SECONDS
-    for held in _groups(network, waves, sorted_seconds, has_times(network) and not aligning, judge):
+    sorted_seconds = batch_seconds if aligning else max(SORTED_SECONDS, 3 * batch_seconds)
+    for held in _groups(network, waves, sorted_seconds, has_times(network) and not aligning):
         todo = _batches(held, batch_seconds)[::-1]
         held.clear()
         while todo:

@@ -1,10 +1,9 @@
 """Choosing the pauses to cut at. Times are in hops, and `limit` is the longest that the model knows.
 
 A small model suffers both when a piece holds two speakers and when a sentence is cut in two. So the cuts go
-into the pauses that are long for this recording, and where their length leaves doubt, a judge may be asked.
+into the pauses that are long for this recording.
 """
 
-from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -13,11 +12,7 @@ from asrkit.decode.levels import DIGITAL, NEAR, sounding
 
 SHORTEST_PAUSE = 15
 SHARE = 0.6  # The bar for a cut is this share of the median pause among the cuts that cannot be avoided.
-DOUBT = 0.6, 2.0  # A judge decides on pauses between these multiples of the bar,
-MOST_JOINED = 4  # by hearing every run of up to this many phrases.
-PER_LOG_PAUSE, PER_CUT = 6.0, 0.5  # nats that a cut adds to the judge's scores
 Stretch = tuple[int, int]
-Judge = Callable[[list[Stretch]], list[float]]  # the log-probability of the best transcript of each
 
 
 def margin(limit: int) -> int:
@@ -51,29 +46,7 @@ def _widened(starts: list[int], ends: list[int], digital: np.ndarray, size: int,
     ]
 
 
-def _judged(phrases: list[Stretch], pauses: np.ndarray, longest: int, judge: Judge) -> list[Stretch]:
-    """The joining of neighbours that scores best in all. `pauses` are in multiples of the bar."""
-    runs = [
-        (first, last)
-        for last in range(len(phrases))
-        for first in range(max(last - MOST_JOINED + 1, 0), last + 1)
-        if first == last
-        or (phrases[last][1] - phrases[first][0] <= longest and pauses[first:last].max() < DOUBT[1])
-    ]
-    stretches = {run: (phrases[run[0]][0], phrases[run[1]][1]) for run in runs}
-    in_doubt = {one for first, last in runs if first < last for one in range(first, last + 1)}
-    asked = [run for run in runs if run[0] in in_doubt]
-    scores = dict(zip(asked, judge([stretches[run] for run in asked]), strict=True))
-    gains = np.append(0, PER_LOG_PAUSE * np.log(pauses) + PER_CUT)
-    best: dict[int, tuple[float, list[Stretch]]] = {0: (0.0, [])}  # for the first n phrases
-    for first, last in runs:
-        total = best[first][0] + gains[first] + scores.get((first, last), 0.0)
-        if last + 1 not in best or total > best[last + 1][0]:
-            best[last + 1] = total, [*best[first][1], stretches[first, last]]
-    return best[len(phrases)][1]
-
-
-def find_phrases(levels: np.ndarray, limit: int, judge: Judge | None) -> list[Stretch]:
+def find_phrases(levels: np.ndarray, limit: int) -> list[Stretch]:
     """All that is not background, in stretches that pass the limit only where they hold no pause."""
     starts, ends = np.flatnonzero(np.diff(sounding(levels), prepend=False, append=False)).reshape(-1, 2).T
     if not len(starts):
@@ -84,7 +57,6 @@ def find_phrases(levels: np.ndarray, limit: int, judge: Judge | None) -> list[St
     cuts = _unavoidable(starts, ends, pauses, limit)
     typical = np.median(pauses[cuts]) if cuts.any() else np.inf
     bar = np.clip(SHARE * typical, 2 * SHORTEST_PAUSE, min(limit // 8, NEAR))
-    cuts |= pauses >= bar * (DOUBT[0] if judge else 1)
+    cuts |= pauses >= bar
     starts, ends = starts[np.append(True, cuts)], ends[np.append(cuts, True)]
-    phrases = _widened(starts.tolist(), ends.tolist(), digital, len(levels), margin(limit))
-    return _judged(phrases, pauses[cuts] / bar, limit + 2 * margin(limit), judge) if judge else phrases
+    return _widened(starts.tolist(), ends.tolist(), digital, len(levels), margin(limit))

@@ -4,7 +4,7 @@ A model hears nothing well that is much longer than those, and attention's cost 
 length.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,10 @@ import numpy as np
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.frames import HOP
 from asrkit.decode.levels import measure, sounding
-from asrkit.decode.phrases import Stretch, find_phrases, margin
+from asrkit.decode.phrases import find_phrases, margin
 
 WINDOW = 18_000  # hops that are cut at a time
 OVERLAP = 400  # hops, at most
-WaveJudge = Callable[[list[np.ndarray]], list[float]]
 
 
 class Place(NamedTuple):
@@ -44,9 +43,7 @@ class Place(NamedTuple):
 Piece = tuple[Place, np.ndarray]
 
 
-def pieces(
-    blocks: Iterable[np.ndarray], seconds: float, overlap: bool = True, judge: WaveJudge | None = None
-) -> Iterator[Piece]:
+def pieces(blocks: Iterable[np.ndarray], seconds: float, overlap: bool = True) -> Iterator[Piece]:
     """At least one piece, and together all of the audio. `seconds` is the longest that the model knows.
 
     A recording up to twice that long is left whole. Others are cut one window at a time, and how the
@@ -66,14 +63,14 @@ def pieces(
     for block in blocks:
         held = np.concatenate([held, block]) if len(held) else block
         while len(held) > window:
-            found = _cut(held[:window], limit, overlap, judge)
+            found = _cut(held[:window], limit, overlap)
             # What lies near the window's end is cut again, with what follows it in view.
             *done, again = (one for one in found if one.first < window - 2 * limit * HOP)
             yield from placed(done)
             reached = offset + done[-1].first + done[-1].size
             held, offset = held[again.first :], offset + again.first
     if offset or len(held) > 2 * limit * HOP:
-        *done, last = _cut(held, limit, overlap, judge)
+        *done, last = _cut(held, limit, overlap)
     else:
         done, last = (
             [],
@@ -82,12 +79,9 @@ def pieces(
     yield from placed([*done, last._replace(last=True)])
 
 
-def _cut(wave: np.ndarray, limit: int, overlap: bool, judge: WaveJudge | None) -> list[Place]:
+def _cut(wave: np.ndarray, limit: int, overlap: bool) -> list[Place]:
     """One window, in hops."""
     levels = measure(wave)
-
-    def scores(stretches: list[Stretch]) -> list[float]:
-        return judge([wave[start * HOP : end * HOP] for start, end in stretches]) if judge else []
 
     def piece(start: int, end: int, silent: bool = False, overlaps: bool = False) -> Place:
         return Place(
@@ -98,7 +92,7 @@ def _cut(wave: np.ndarray, limit: int, overlap: bool, judge: WaveJudge | None) -
         return [piece(at, min(at + limit, end), silent=True) for at in range(start, end, limit)]
 
     found, reached = [], 0
-    for start, end in find_phrases(levels, limit, scores if judge else None):
+    for start, end in find_phrases(levels, limit):
         found += silence(reached, start)
         shared, overlaps = min(limit // 2, OVERLAP) * overlap, False
         while end - start > limit + (0 if overlaps else 2 * margin(limit)):

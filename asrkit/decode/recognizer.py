@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,8 @@ from asrkit.data.audio import SAMPLE_RATE
 from asrkit.decode.encoded import Encoded, encode, has_times
 from asrkit.decode.frames import Frames
 from asrkit.decode.hypothesis import Hypothesis
-from asrkit.decode.settings import Search, Tuned, lm_path, resolve
+from asrkit.decode.memory import keep_few_kernels
+from asrkit.decode.settings import Tuned, lm_path, resolve
 from asrkit.decode.sources import Audio, Blocks, PathLike, blocks, is_one, read_ahead
 from asrkit.decode.transcript import Collector, TagCollector, Transcript
 from asrkit.decode.words import time_text
@@ -27,9 +27,6 @@ if TYPE_CHECKING:
     from asrkit.data.dataset import Dataset
     from asrkit.decode.evaluation import Evaluation
     from asrkit.decode.fusion import Fusion
-
-# An encoder with fewer parameters is sensitive to where cuts fall, and quick enough to try several ways.
-SMALL = 10_000_000
 
 
 def build_fusion(
@@ -46,16 +43,15 @@ class Recognizer:
     """Made by `asrkit.load`. Audio is a path, or an array with its rate, of any length."""
 
     def __init__(self, folder: Path, config: InferenceConfig, tuned: Tuned):
+        keep_few_kernels()
         self.folder, self.config = folder, config
         self.network, self.tokenizer = load_model(folder, choose_device(config.device))
         heads, lm = self.network.spec.heads, lm_path(config.decode, tuned, folder)
         self.search = resolve(config.decode, tuned, heads, lm) if heads or config.decode.method else None
-        self.fusion, self._judging = None, None
+        self.fusion = None
         if self.search and not self.search.greedy:
             weighed = lm if self.search.lm_weight else None
             self.fusion = build_fusion(self.tokenizer, weighed, config.decode.hotwords, config.data.encoding)
-            if "ctc" in heads and sum(one.numel() for one in self.network.encoder.parameters()) < SMALL:
-                self._judging = resolve(replace(config.decode, method="ctc", nbest=1), tuned, heads, lm)
 
     @property
     def has_times(self) -> bool:
@@ -100,8 +96,7 @@ class Recognizer:
         audios: Any = [audio] if is_one(audio) else audio
         waves = starmap(guarded, enumerate(read_ahead(audios, sample_rate)))
         found, tags, index = Collector(self.tokenizer, timestamps), TagCollector(), 0
-        judge = partial(self._scores, self._judging) if self._judging else None
-        for batch in encode(self.network, waves, self.config.decode.batch_seconds, judge=judge):
+        for batch in encode(self.network, waves, self.config.decode.batch_seconds):
             tags.add(batch)
             nothing = [[Hypothesis((), 0.0)]] * len(batch.indices)
             found.add(batch, batch.search(self.search, self.fusion) if self.search else nothing)
@@ -110,14 +105,6 @@ class Recognizer:
                 transcript = self._tagged(found.pop(index), tags.pop(index))
                 yield Transcript("", error=errors.pop(index)) if index in errors else transcript
                 index += 1
-
-    def _scores(self, search: Search, waves: list[np.ndarray]) -> list[float]:
-        """How well each wave makes an utterance."""
-        scores = [0.0] * len(waves)
-        for batch in encode(self.network, waves, self.config.decode.batch_seconds):
-            for index, found in zip(batch.indices, batch.search(search, self.fusion), strict=True):
-                scores[index] = found[0].score
-        return scores
 
     def _tagged(self, transcript: Transcript, probabilities: dict[str, np.ndarray]) -> Transcript:
         for name, row in probabilities.items():

@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
@@ -27,12 +28,16 @@ def _width(words: list[Span]) -> int:
 
 
 def _lines(words: list[Span]) -> list[list[Span]]:
-    """One line, or the two most equal ones."""
+    """One line, or two that fit and are about equal, parted after punctuation if possible."""
+
+    def cost(at: int) -> tuple[bool, float]:
+        width = max(_width(words[:at]), _width(words[at:]))
+        return width > COLUMNS, width - 15 * _break(words[at - 1], words[at])
+
     if _width(words) <= COLUMNS or len(words) == 1:
         return [words]
-    return min(
-        ([words[:at], words[at:]] for at in range(1, len(words))), key=lambda two: max(map(_width, two))
-    )
+    at = min(range(1, len(words)), key=cost)
+    return [words[:at], words[at:]]
 
 
 def _fitted(words: list[Span]) -> Iterator[list[Span]]:
@@ -52,7 +57,9 @@ def _fitted(words: list[Span]) -> Iterator[list[Span]]:
 
 
 def _fits(words: list[Span]) -> bool:
-    return words[-1].end - words[0].start <= LONGEST and max(map(_width, _lines(words))) <= COLUMNS
+    """Whether a first line that is filled to the brim leaves no more than a second one."""
+    first = bisect_right(range(1, len(words) + 1), COLUMNS, key=lambda count: _width(words[:count]))
+    return words[-1].end - words[0].start <= LONGEST and _width(words[first:]) <= COLUMNS
 
 
 def _break(left: Span, right: Span) -> float:
