@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -17,9 +18,11 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from tones import SMALL, make_job, read_manifest
+from tqdm import tqdm
 
 from asrkit import cli, ranks
 from asrkit.ranks import join, team
+from asrkit.training import agreement
 from asrkit.training import run as training_run
 from asrkit.training.metrics import Metrics
 from asrkit.training.step import Stepper, share
@@ -44,6 +47,7 @@ def _serve(folder, rank, size, environment, threads, work, arguments):
         os.environ[join.LEADER] = str(os.getppid())
     log = os.open(folder / f"{rank}.log", os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1), os.dup2(log, 2)
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a kill would leak.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     torch.set_num_threads(threads if size == 1 else 1)  # Sums depend on it in the last bit.
     (folder / f"{rank}.value").write_bytes(pickle.dumps(work(*arguments)))
@@ -152,7 +156,7 @@ def starve(update, room):
 
 
 def do_not_wait_for_shared_files():
-    training_run.SHARING_SECONDS = 1
+    agreement.SHARING_SECONDS = 1
 
 
 def gradients(corpus, cases):
@@ -188,7 +192,7 @@ def slow_then_stuck(timeout):
     team.HEARTBEAT_SECONDS = 0.05
     with ranks.joined():
         ranks.add([1])
-        torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout))
+        torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout), team._teams[-1].gloo)
         assert ranks.first(lambda: time.sleep(1.5 * timeout) or "done") == "done"
         if ranks.rank():
             time.sleep(2 * timeout)

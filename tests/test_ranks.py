@@ -107,9 +107,9 @@ def test_a_gradient_that_is_not_finite_is_skipped_by_all(corpus, tmp_path):
 
 
 def test_idle_ranks_in_fp16_by_the_clock(corpus, tmp_path):
-    """Three ranks, one utterance in an update and one in the dev set, and a cache for each."""
+    """Three ranks, one group in an update, one utterance in the dev set, and one with a cache of its own."""
     dev = write_manifest(tmp_path / "dev.jsonl", read_manifest(corpus / "dev.jsonl")[1:2])
-    given = ["objective=ctc", "objective.triplet.field=event", "sampling.group=2", f"data.dev={dev}"]
+    given = ["objective=ctc", "objective.triplet.field=event", "sampling.group=4", f"data.dev={dev}"]
     given += ["train.batch_seconds=0.1", "train.precision=fp16", "train.minutes=0.01", "model.layers=1"]
     faults = [(2, crew.use_cache, tmp_path / "cache")]
     outcomes = crew.run(crew.command, words(corpus, tmp_path / "run", *given), *faults, size=3)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import crew
@@ -79,9 +80,7 @@ def assert_same_run(folder, other):
     assert [step for step, tag in points if tag == "loss"] == [
         one["step"] for one in logged(other) if "loss" in one
     ]
-    assert len(points) - len(set(points)) == sum(tag == "seconds" for _, tag in points) - len(
-        {s for s, _ in points}
-    )
+    assert len(points) == len(set(points))
 
 
 def test_sigkill_anywhere_changes_nothing(corpus, unbroken, tmp_path):
@@ -194,20 +193,13 @@ def test_harmless_changes_find_the_run_under_its_default_name(corpus, tmp_path, 
             *given,
             *harmless,
             "train.recompute=true",
-            "device=null" * (not torch.cuda.is_available()) or "device=cpu",
         ]
     )
     assert "Resuming after update 1." in capsys.readouterr().err and len(list(tmp_path.glob("runs/*"))) == 1
 
 
 def test_moved_data_and_other_defaults_change_nothing(corpus, unbroken, stopped, monkeypatch):
-    choose = prepare.choose_rate
-
-    def later_rule(given, *arguments):
-        chosen = choose(given, *arguments)
-        return chosen if given.lr is not None else type(chosen)(**vars(chosen) | {"lr": 1.0})
-
-    monkeypatch.setattr(prepare, "choose_rate", later_rule)
+    monkeypatch.setattr(prepare, "choose_rate", lambda config: replace(config.optim, lr=config.optim.lr or 1))
     moved = shutil.copy(corpus / "train.jsonl", stopped.parent / "moved.jsonl")
     train(corpus, stopped, f"data.train={moved}")
     assert_same_run(stopped, unbroken)

@@ -10,7 +10,7 @@ import threading
 import pytest
 import soundfile
 import torch
-from safetensors.torch import load_file
+from crew import logged, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tones import SMALL, make_job, read_manifest, write_manifest, write_plugin
 
@@ -22,15 +22,6 @@ from asrkit.training.step import Stepper
 
 def train(corpus, folder, *overrides):
     return asrkit.train([f"data.root={corpus}", f"run_dir={folder}", *SMALL, "decode.method=ctc", *overrides])
-
-
-def weights(run):
-    return load_file(run.run_dir / "model/model.safetensors")
-
-
-def logged(run):
-    entries = read_manifest(run.run_dir / "metrics.jsonl")
-    return [{key: value for key, value in entry.items() if "second" not in key} for entry in entries]
 
 
 def test_every_head_learns_and_the_table_shows_it(trained):

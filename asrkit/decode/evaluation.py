@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -71,12 +71,16 @@ class Evaluation:
 def load_scored(paths: Sequence[Path], options: ReadConfig | None = None) -> Dataset:
     """A dev or test set. Its bad audio is named, and it must have some that is good."""
     with ranks.apart():  # One node may have the audio in its cache, and another not.
-        dataset = load_dataset(paths, options or ReadConfig())
+        dataset = load_dataset(paths, options)
     if not dataset.samples.any():
         raise UserError(f"{paths[0]}: no utterance has usable audio. The first: {dataset.problems.get(0)}")
-    for index, reason in islice(dataset.problems.items(), NAMED_PROBLEMS):
-        logging.getLogger(__name__).warning("%s (%s): %s", dataset[index].id, dataset[index].origin, reason)
+    _name(dataset, dataset.problems.items())
     return dataset
+
+
+def _name(dataset: Dataset, problems: Iterable[tuple[int, str]]) -> None:
+    for index, reason in islice(problems, NAMED_PROBLEMS):
+        logging.getLogger(__name__).warning("%s (%s): %s", dataset[index].id, dataset[index].origin, reason)
 
 
 def waves(dataset: Dataset) -> Iterator[np.ndarray]:
@@ -165,6 +169,11 @@ def evaluate(
             )
         )
     }
+    # Audio that has just gone bad was named by the rank that met it, but only rank 0 is heard.
+    _name(
+        dataset,
+        (item for part in parts[1:] for item in part.problems.items() if item[0] not in dataset.problems),
+    )
     reasons = sorted(item for part in parts for item in part.problems.items())
     problems = [{"id": dataset[index].id, "reason": reason} for index, reason in reasons]
     seconds = max(dataset.samples.sum() / SAMPLE_RATE, 1e-9)

@@ -55,8 +55,11 @@ def member(
         with team.contact():
             fresh = dist.PrefixStore(_session(store, rank, size, watch), store)
             dist.init_process_group("gloo", store=fresh, rank=rank, world_size=size, timeout=team.TIMEOUT)
-        stack.callback(dist.destroy_process_group)
-        stack.enter_context(team.acting_as(team.Team(rank, size)))
+            # Not the default group: parts of torch that are imported later hold on to that for good, and
+            # a thread of it that is still at work when Python ends aborts the process.
+            own = team.Team(rank, size, dist.new_group(timeout=team.TIMEOUT))
+        stack.callback(own.disband)
+        stack.enter_context(team.acting_as(own))
         if rank:
             nowhere = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
             stack.enter_context(redirect_stdout(nowhere))

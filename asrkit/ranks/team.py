@@ -34,7 +34,13 @@ class RankLost(UserError):
 class Team:
     rank: int = 0
     size: int = 1
+    gloo: Any = None  # the group for the hosts
     nccl: Any = None  # the group for GPU tensors, made at its first use
+
+    def disband(self) -> None:
+        """Drop the groups, which closes their sockets and ends their threads."""
+        dist.destroy_process_group()
+        self.gloo = self.nccl = None
 
 
 _teams = [Team()]
@@ -74,7 +80,7 @@ def add(values: Sequence[float]) -> list[float]:
     totals = torch.tensor(values, dtype=torch.float64)
     if size() > 1:
         with contact():
-            dist.all_reduce(totals)
+            dist.all_reduce(totals, group=_teams[-1].gloo)
     return totals.tolist()
 
 
@@ -87,7 +93,7 @@ def add_tensors(tensors: list[Tensor]) -> None:
     with contact():
         if flat.is_cuda and not team.nccl:
             team.nccl = dist.new_group(backend="nccl", timeout=TIMEOUT)
-        dist.all_reduce(flat, group=team.nccl if flat.is_cuda else None)
+        dist.all_reduce(flat, group=team.nccl if flat.is_cuda else team.gloo)
     parts = flat.split([tensor.numel() for tensor in tensors])
     torch._foreach_copy_(tensors, [part.view(one.shape) for part, one in zip(parts, tensors, strict=True)])
 
@@ -97,7 +103,7 @@ def gather(value: T) -> list[T]:
     values = [value] * size()
     if size() > 1:
         with contact():
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, _teams[-1].gloo)
     return values
 
 
@@ -121,7 +127,7 @@ def apart() -> Iterator[None]:
     if size() == 1:
         yield
         return
-    ended, failed = threading.Event(), threading.Event()
+    team, ended, failed = _teams[-1], threading.Event(), threading.Event()
 
     def keep_in_touch() -> None:
         busy = torch.ones(())
@@ -130,7 +136,7 @@ def apart() -> Iterator[None]:
             if failed.is_set():
                 return
             with contact():
-                dist.all_reduce(busy)
+                dist.all_reduce(busy, group=team.gloo)
 
     with ThreadPoolExecutor(1) as pool:
         others = pool.submit(keep_in_touch)
@@ -152,5 +158,5 @@ def first(work: Callable[[], T]) -> T:
         box: list[Any] = [work() if leads else None]
     if size() > 1:
         with contact():
-            dist.broadcast_object_list(box)
+            dist.broadcast_object_list(box, 0, _teams[-1].gloo)
     return box[0]

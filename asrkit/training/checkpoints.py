@@ -1,5 +1,6 @@
 """Checkpoint files: whole or absent after any crash, and checked before they are believed."""
 
+import errno
 import os
 import zipfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from asrkit.errors import UserError
 from asrkit.files import replacing
 from asrkit.model.folder import FORMAT, check_format
+from asrkit.training.exhaustion import out_of_memory
 from asrkit.training.monitor import say
 
 Checkpoint = dict[str, Any]
@@ -38,9 +40,11 @@ def _read(path: Path) -> Checkpoint | None:
                 return None
             file.seek(0)
             return torch.load(file, map_location="cpu", weights_only=True)
-        except MemoryError:
-            raise
-        except Exception:  # Damage can surface as almost any error.
+        except Exception as error:  # Damage can surface as almost any error, such as a seek to nowhere.
+            if out_of_memory(error) or (
+                isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+            ):
+                raise  # The machine's fault, and not the file's.
             return None
 
 

@@ -12,8 +12,10 @@ import yaml
 from asrkit.config.compose import BUDGETS
 from asrkit.config.overrides import default_name, split
 from asrkit.config.schema import OWN_LM, Config
+from asrkit.data.audio import audio_files
 from asrkit.errors import UserError
-from asrkit.files import model_dir, read_text, write_json
+from asrkit.files import read_text, write_json
+from asrkit.model.location import model_dir
 
 # These change how the work is done or shown, and never what is computed.
 HARMLESS = (
@@ -42,8 +44,6 @@ def default_folder(arguments: Sequence[str]) -> Path:
 
 def _digest(key: str, given: str) -> str:
     """Of a file's content, or of the names and sizes in a folder: of its audio, if it has any."""
-    from asrkit.data.audio import audio_files
-
     if not (path := Path(given).expanduser()).exists():
         raise UserError(f"{key}={given}: not found; check the path")
     if path.is_dir():
@@ -84,6 +84,12 @@ def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
         yield f"{key} was {old}, not {new}"
 
 
+def _first_resolved(path: Path) -> dict[str, Any]:
+    """The first format kept the resolved config only as YAML, and trained every layer of an `init` model."""
+    values = yaml.safe_load(read_text(path))
+    return values | {"finetune": {"layers": values["model"]["layers"] if values["init"] else None}}
+
+
 @dataclass(frozen=True)
 class Identity:
     """The content of `run.json`."""
@@ -101,11 +107,8 @@ class Identity:
         """A key that is newer than the run counts as its default."""
         try:
             stored, defaults = json.loads(read_text(path)), flat(asdict(Config()))
-            if "resolved" not in stored:  # The first format left that to the file beside it.
-                beside = path.with_name("config.yaml")
-                stored["resolved"] = (
-                    yaml.safe_load(read_text(beside)) if beside.exists() else stored["config"]
-                )
+            if "resolved" not in stored:
+                stored["resolved"] = _first_resolved(path.with_name("config.yaml"))
             return cls(**stored | {name: defaults | flat(stored[name]) for name in ("config", "resolved")})
         except (ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError):
             raise UserError(f"{path}: damaged; give another run_dir, or delete that one") from None
@@ -113,7 +116,9 @@ class Identity:
     def changed(self, asked: Settings) -> list[str]:
         """The keys that differ. Giving the value that the run chose for itself is no change."""
         return [
-            key for key, value in asked.items() if value not in (self.config.get(key), self.resolved.get(key))
+            key
+            for key, value in asked.items()
+            if all(any(_differences(key, old.get(key), value)) for old in (self.config, self.resolved))
         ]
 
     def explain(self, keys: Sequence[str], asked: Settings) -> str:
@@ -142,6 +147,7 @@ class Identity:
         return replace(
             config,
             model=filled("model", list(vars(config.model))),
+            finetune=filled("finetune", ["layers"]),
             optim=filled("optim", ["lr"]),
             train=filled("train", ["batch_seconds", *budget]),
         )

@@ -14,8 +14,8 @@ from asrkit import ranks
 from asrkit.data.batch import Batch
 from asrkit.data.plan import Update
 from asrkit.errors import UserError
-from asrkit.files import model_dir
 from asrkit.model.folder import read_spec
+from asrkit.model.location import model_dir
 from asrkit.training.checkpoints import Checkpoints
 from asrkit.training.diagnostics import compare
 from asrkit.training.monitor import Progress, Window, say
@@ -198,12 +198,12 @@ class Trainer:
 
     def _log(self, metrics: dict[str, Any]) -> None:
         if self._recorder:
-            self._recorder.metrics.add({"step": self.state.step, "seconds": self.state.seconds, **metrics})
+            self._recorder.metrics.add({"step": self.state.step, **metrics})
 
     def _log_window(self) -> None:
         if self.state.window.norms:
             self._progress.latest = self.state.window.metrics()
-            self._log({"epoch": self.state.epochs, **self._progress.latest})
+            self._log({"epoch": self.state.epochs, "seconds": self.state.seconds, **self._progress.latest})
         self.state.window = Window()
 
     def _validate(self) -> None:

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import text
 
-Entry = dict[str, Any]  # the step, the seconds of training so far, numbers by name, and perhaps samples
+Entry = dict[str, Any]  # the step, numbers by name, and perhaps samples
 
 
 class Metrics:
@@ -31,7 +31,7 @@ class Metrics:
             self._file = stack.enter_context(open(folder / "metrics.jsonl", "a+b"))
             name = f"events.out.tfevents.{time.time():.0f}.{uuid.uuid4().hex[:8]}"
             self._board = RecordWriter(stack.enter_context(open(board / name, "wb")))
-            self._began = time.time() - seconds
+            self._began, self._seconds = time.time() - seconds, 0.0
             self._board.write(Event(wall_time=self._began, file_version="brain.Event:2").SerializeToString())
             self._replay(kept_bytes)
             self.close = stack.pop_all().close
@@ -47,7 +47,8 @@ class Metrics:
         self._file.seek(self._file.truncate(end))
 
     def _plot(self, entry: Entry) -> None:
-        event = Event(wall_time=self._began + entry.get("seconds", 0), step=entry["step"])
+        self._seconds = entry.get("seconds", self._seconds)  # of training; a pause leaves no gap
+        event = Event(wall_time=self._began + self._seconds, step=entry["step"])
         for name, value in entry.items():
             if name == "samples":
                 lines = "\n".join(f"{key}: {one}" for sample in value for key, one in sample.items())

@@ -45,14 +45,13 @@ class Optimizer:
         named = {name: one for name, one in network.named_parameters() if not name.startswith("tags.")}
         for field, head in network.tag_heads.items():
             named |= head.named_parameters(f"tags.{field}")
-        for name, module in terms.items():  # What a plug-in has frozen stays so.
-            named |= {
-                key: one for key, one in module.named_parameters(f"objective.{name}") if one.requires_grad
-            }
+        for name, module in terms.items():
+            named |= module.named_parameters(f"objective.{name}")
         owners, groups = assign_groups(config, list(named)), {REST: GroupConfig()} | config.groups
         self.groups = {group: groups[group] for group in owners.values()}
         for name, group in list(owners.items()):
-            if groups[group].freeze == 1:  # It costs no gradient, optimiser state or average.
+            # What never trains costs no gradient, optimiser state or average.
+            if groups[group].freeze == 1 or not named[name].requires_grad:
                 named.pop(name).requires_grad_(False)
                 del owners[name]
         if not named:

@@ -3,7 +3,6 @@
 import math
 import time
 
-from asrkit.files import write_lines
 from asrkit.model.folder import save_model
 from asrkit.training.checkpoints import Checkpoints
 from asrkit.training.metrics import Metrics
@@ -25,7 +24,7 @@ class Recorder:
         state = self.state
         state.logged_bytes = self.metrics.sync()
         if state.lost:
-            write_lines(self.folder.path / "skipped.jsonl", [*self.job.skipped, *state.lost.values()])
+            self.folder.list_skipped([*self.job.skipped, *state.lost.values()])
         self.checkpoints.save(self.weights.checkpoint(state), before_decay)
         # The best average so far, or any before the first validation. A finished model is never displaced.
         best = state.best_step == state.step or state.best_error == math.inf

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from asrkit.config.schema import Config
 from asrkit.errors import UserError
-from asrkit.files import read_text
+from asrkit.files import read_text, write_lines
 from asrkit.training.checkpoints import Checkpoints, sync
 from asrkit.training.identity import BUDGET, BY_CONTENT, HARMLESS, UNTIL_FINISHED, Identity, Settings, flat
 from asrkit.training.monitor import say
@@ -26,12 +26,9 @@ REMEDY = "give another run_dir, or delete that one"
 class RunFolder:
     def __init__(self, path: Path, asked: Settings):
         """Refuses a folder that holds anything but the run that is `asked` for."""
-        self.path, self.model, self._asked = path, path / "model", asked
-        self.identity, self.results, self.summary = (
-            path / "run.json",
-            path / "results.json",
-            path / "results.txt",
-        )
+        self.path, self._asked = path, asked
+        self.model, self.identity, self.skipped = path / "model", path / "run.json", path / "skipped.jsonl"
+        self.results, self.summary = path / "results.json", path / "results.txt"
         self._inspect()
 
     def _inspect(self) -> None:
@@ -111,6 +108,12 @@ class RunFolder:
                 say(f"Going on with changed settings: {shown}.")
         Identity(given, flat(asdict(resolved)), data, self.extensions).save(self.identity)
         sync(self.identity, self.path)
+
+    def list_skipped(self, records: list[dict[str, str]]) -> None:
+        if records:
+            write_lines(self.skipped, records)
+        else:  # An attempt that was refused may have left its list.
+            self.skipped.unlink(missing_ok=True)
 
     def _keep_results(self, stored: Identity) -> None:
         """Copy the finished run's model and results, as the longer run will replace them at its end."""

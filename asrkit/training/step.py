@@ -17,19 +17,11 @@ from asrkit.losses.combiner import Combiner
 from asrkit.losses.outputs import Outputs
 from asrkit.model.device import choose_precision
 from asrkit.model.network import Network
+from asrkit.training.exhaustion import out_of_memory
 from asrkit.training.optimizer import Optimizer
 
 # A larger micro-batch is no faster on a CPU, which also seldom gives a warning before its memory ends.
 CPU_SECONDS = 120
-# The CPU's allocator, cuBLAS and cuDNN raise plain RuntimeErrors.
-NO_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED", "out of memory")
-
-
-def out_of_memory(error: BaseException | None) -> bool:
-    if isinstance(error, UserError):  # as a plug-in's errors arrive
-        return out_of_memory(error.__cause__)
-    worded = isinstance(error, RuntimeError) and any(words in str(error) for words in NO_MEMORY)
-    return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def share(update: Update, lengths: np.ndarray) -> Update:
