@@ -131,3 +131,11 @@ def test_running_out_of_gpu_memory_halves_the_batch(trained, corpus, monkeypatch
     room = 0
     with pytest.raises(asrkit.UserError, match="device=cpu"):
         recognizer.recognize(files, timestamps=True)
+
+
+@pytest.mark.parametrize("count", [3, 30])
+def test_speech_under_a_loud_hum_is_not_taken_for_silence(count):
+    wave = speech(count, 0.8)[0] / 30
+    hum = 0.5 * np.sin(np.arange(len(wave), dtype=np.float32) * 2 * np.pi * 180 / 16000)
+    assert not any(place.silent for place in places([wave + hum]) if place.size > 32000)
+    assert all(place.silent for place in places([hum + np.random.default_rng(0).normal(0, 1e-3, len(hum))]))

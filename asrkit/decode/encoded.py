@@ -161,14 +161,13 @@ def _groups(
     for index, wave in enumerate(waves):
         blocks = [wave] if isinstance(wave, np.ndarray) else wave
         for number, (place, piece) in enumerate(pieces(blocks, network.spec.longest_seconds, overlap)):
-            # Only a tag head has anything to learn from silence.
-            held.append(
-                (index, number, place, piece[:0] if place.silent and not network.spec.tags else piece)
-            )
+            if place.silent and not network.spec.tags:  # Only a tag head learns anything from silence.
+                piece = piece[:0]
+            # A view would keep minutes of the recording alive.
+            held.append((index, number, place, piece if place.whole else piece.copy()))
             if (samples := samples + place.size) > seconds * SAMPLE_RATE:
                 yield held
                 held, samples = [], 0
-                release_freed_memory()
     if held:
         yield held
 
@@ -210,5 +209,7 @@ def encode(
                 batch_seconds = sum(len(wave) + 1 for *_, wave in todo[-1]) / SAMPLE_RATE / 2
                 todo = _batches([one for some in todo for one in some], batch_seconds)[::-1]
                 continue
-            todo.pop()
             yield batch
+            del batch
+            if not all(place.whole for _, _, place, _ in todo.pop()):  # Short files cannot spare the time.
+                release_freed_memory()

@@ -11,7 +11,7 @@ import numpy as np
 
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.frames import HOP
-from asrkit.decode.levels import measure, sounding
+from asrkit.decode.levels import drowned, measure, steady
 from asrkit.decode.phrases import find_phrases, margin
 
 WINDOW = 18_000  # hops that are cut at a time
@@ -55,9 +55,8 @@ def pieces(blocks: Iterable[np.ndarray], seconds: float, overlap: bool = True) -
 
     def placed(found: list[Place]) -> Iterator[Piece]:
         for one in found:
-            place = one._replace(
-                first=offset + one.first, overlaps=one.overlaps or offset + one.first < reached
-            )
+            first = offset + one.first
+            place = one._replace(first=first, overlaps=one.overlaps or first < reached)
             yield place, held[one.first : one.first + one.size]
 
     for block in blocks:
@@ -72,10 +71,7 @@ def pieces(blocks: Iterable[np.ndarray], seconds: float, overlap: bool = True) -
     if offset or len(held) > 2 * limit * HOP:
         *done, last = _cut(held, limit, overlap)
     else:
-        done, last = (
-            [],
-            Place(0, len(held), len(held) > 5 * SAMPLE_RATE and not sounding(measure(held)).any()),
-        )
+        done, last = [], Place(0, len(held), silent=len(held) > 5 * SAMPLE_RATE and steady(held))
     yield from placed([*done, last._replace(last=True)])
 
 
@@ -83,13 +79,13 @@ def _cut(wave: np.ndarray, limit: int, overlap: bool) -> list[Place]:
     """One window, in hops."""
     levels = measure(wave)
 
-    def piece(start: int, end: int, silent: bool = False, overlaps: bool = False) -> Place:
-        return Place(
-            start * HOP, (end * HOP if end < len(levels) else len(wave)) - start * HOP, silent, overlaps
-        )
+    def piece(start: int, end: int, overlaps: bool = False) -> Place:
+        size = (end * HOP if end < len(levels) else len(wave)) - start * HOP
+        return Place(start * HOP, size, overlaps=overlaps)
 
     def silence(start: int, end: int) -> list[Place]:
-        return [piece(at, min(at + limit, end), silent=True) for at in range(start, end, limit)]
+        places = (piece(at, min(at + limit, end)) for at in range(start, end, limit))
+        return [one._replace(silent=not drowned(wave[one.first :][: one.size])) for one in places]
 
     found, reached = [], 0
     for start, end in find_phrases(levels, limit):

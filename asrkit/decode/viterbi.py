@@ -1,7 +1,7 @@
 """CTC forced alignment: the likeliest path of given tokens through the frames, in bounded memory.
 
 State 2i + 1 emits token i, and the even states are the blanks around it. This is numpy rather than numba,
-whose start-up takes as long as aligning half an hour.
+so that greedy decoding with timestamps does without that start-up.
 """
 
 from collections import deque
@@ -87,10 +87,8 @@ def _settled(
         kept, scores = scores[low - first :][: len(band)], np.full(len(band) + 2, -np.inf)
         scores[2 : 2 + len(kept)] = kept
         distinct, columns = np.unique(band, return_inverse=True)
-        table, moves = (
-            _emissions(frames.log_probs, distinct, boundary),
-            np.empty((len(frames.starts), len(band)), np.int8),
-        )
+        table = _emissions(frames.log_probs, distinct, boundary)
+        moves = np.empty((len(table), len(band)), np.int8)
         _advance(scores, band, (row.take(columns) for row in table), moves)
         blocks.append(_Block(low, moves, columns, frames.log_probs[:, distinct], frames.starts, frames.ends))
         first, scores, pending = low, scores[2:], pending + len(moves)
@@ -102,9 +100,8 @@ def _settled(
                 pending -= len(path)
                 yield blocks.popleft(), path
     ending = scores[max(len(labels) - 2 - first, 0) :]
-    last = (
-        len(labels) - 2 + int(ending.argmax()) if np.isfinite(ending).any() else first + int(scores.argmax())
-    )
+    arrived = np.isfinite(ending).any()
+    last = len(labels) - 2 + int(ending.argmax()) if arrived else first + int(scores.argmax())
     yield from zip(blocks, _trace(blocks, last), strict=True)
 
 
