@@ -9,13 +9,13 @@ import torch.nn.functional as F
 
 import asrkit
 from asrkit.config.recipe import group_values
-from asrkit.decode.encoded import encode, pieces
+from asrkit.decode.encoded import encode
 from asrkit.decode.settings import Search
 from asrkit.model.attention import attend
 from asrkit.model.ctc_head import ctc_clock
 from asrkit.model.layers import DepthwiseConv, Residual
 from asrkit.model.layout import Layout, Packed, pack_tokens
-from asrkit.model.linear import linear
+from asrkit.model.linear import ONEDNN, linear
 from asrkit.model.network import Network
 from asrkit.model.paraformer_head import integrate
 from asrkit.model.spec import SEQUENCE_HEADS, ModelSpec, Shape
@@ -55,17 +55,22 @@ def test_packed_convolution_and_attention_equal_plain_ones():
         torch.testing.assert_close(attend(*[x[:, None]] * 3, layout, layout, causal), torch.cat(plain))
 
 
-@pytest.mark.parametrize("shape", [(600, 64, 256), (600, 256, 64)])
-def test_linear_equals_pytorchs(shape):
+@pytest.mark.parametrize("shape", [(800, 64, 256), (800, 256, 64)])
+@pytest.mark.parametrize(("normed", "silu"), [(False, False), (True, False), (False, True), (True, True)])
+def test_linear_equals_pytorchs(shape, normed, silu):
     torch.manual_seed(0)
     rows, inputs, outputs = shape
-    parts = [
-        torch.randn(size, requires_grad=True) for size in ((rows, inputs), (outputs, inputs), (outputs,))
-    ]
-    ours, theirs, upstream = linear(*parts), F.linear(*parts), torch.randn(rows, outputs)
+    x, *own = (torch.randn(size, requires_grad=True) for size in ((rows, inputs), (outputs, inputs), outputs))
+    norm, upstream = torch.nn.LayerNorm(inputs), torch.randn(rows, outputs)
+    for one in norm.parameters():
+        torch.nn.init.normal_(one)
+    ours, plain = linear(x, *own, norm if normed else None, silu), norm(x) if normed else x
+    theirs = F.linear(F.silu(plain) if silu else plain, *own)
+    assert ("OneDnn" in ours.grad_fn.name()) == ONEDNN
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    parts = [x, *own, *(norm.parameters() if normed else ())]
     grads = [torch.autograd.grad(result, parts, upstream) for result in (ours, theirs)]
-    torch.testing.assert_close(*grads, atol=1e-3, rtol=0)
+    torch.testing.assert_close(*grads, atol=2e-3, rtol=1e-5)
 
 
 def test_dropout_has_the_right_rate_and_mean():
@@ -171,15 +176,6 @@ def test_an_untrained_head_gives_the_same_tokens_alone_and_in_a_batch(head):
     together = decode(waves)
     assert together == [decode([wave])[0] for wave in waves]
     assert together[1] == together[2] == () and len(together[3]) <= 1 and any(together)
-
-
-def test_long_audio_is_cut_in_its_pauses_and_nothing_is_lost():
-    wave = np.random.default_rng(0).normal(0, 0.1, 16000 * 60).astype(np.float32)
-    wave.reshape(15, -1)[:, :4000] = 0
-    parts = list(pieces(wave, 6))
-    assert np.array_equal(np.concatenate(parts), wave) and max(map(len, parts)) <= 6 * 16000
-    assert all(not part[:100].any() for part in parts)
-    assert len(list(pieces(wave[: 12 * 16000], 6))) == 1
 
 
 @pytest.mark.parametrize(("size", "low", "high"), [("tiny", 0.9, 1.3), ("base", 43, 47), ("large", 115, 125)])

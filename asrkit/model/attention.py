@@ -70,7 +70,7 @@ class _SelfAttention(nn.Module):
         self.out = Linear(dim, dim)
 
     def split(self, x: Tensor) -> tuple[Tensor, ...]:
-        return self.qkv(self.norm(x)).unflatten(1, (3, self.heads, -1)).unbind(1)
+        return self.qkv(x, self.norm).unflatten(1, (3, self.heads, -1)).unbind(1)
 
 
 class RotaryAttention(_SelfAttention):

@@ -1,5 +1,8 @@
 """The encoder's layers under `torch.compile`, on a few static shapes."""
 
+import os
+import shutil
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,7 +16,11 @@ from asrkit.model.layout import Layout
 MAX_GRAPHS = 12  # Each takes some seconds to compile; further shapes run uncompiled.
 
 
-def check_compilable(encoder: Encoder, device: torch.device, precision: torch.dtype) -> None:
+def check_compilable(encoder: Encoder, device: torch.device, precision: torch.dtype, graphs: bool) -> None:
+    if graphs and (device.type != "cuda" or encoder.recompute):
+        raise UserError("train.compile=graphs: needs a GPU, and no train.recompute; use train.compile=true")
+    if device.type == "cpu" and not shutil.which(os.environ.get("CXX", "c++")):
+        raise UserError("train.compile: needs a C++ compiler; install one, or drop this key")
     if encoder.shape.positions != "rotary":
         raise UserError("train.compile: relative positions need padded attention; drop this key")
     if device.type == "cuda" and (

@@ -27,7 +27,7 @@ class CrossAttention(nn.Module):
         self.out = Linear(dim, dim)
 
     def query(self, x: Tensor, turns: Tensor) -> Tensor:
-        return rotate(self.q(self.norm(x)).unflatten(1, (self.heads, -1)), turns)
+        return rotate(self.q(x, self.norm).unflatten(1, (self.heads, -1)), turns)
 
     def memory(self, frames: Tensor, turns: Tensor) -> tuple[Tensor, Tensor]:
         k, v = self.kv(frames).unflatten(1, (2, self.heads, -1)).unbind(1)

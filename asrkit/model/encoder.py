@@ -1,6 +1,7 @@
 """A Conformer on packed frames, with no batch statistics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import torch
@@ -26,11 +27,11 @@ class Convolution(nn.Module):
         self.norm = nn.LayerNorm(shape.dim)
         self.gate = Linear(shape.dim, 2 * shape.dim)
         self.depthwise = DepthwiseConv(shape.dim, shape.kernel)
-        self.inner_norm = nn.LayerNorm(shape.dim) if shape.conv_norm == "layer" else nn.Identity()
+        self.inner_norm = nn.LayerNorm(shape.dim) if shape.conv_norm == "layer" else None
         self.out = Linear(shape.dim, shape.dim)
 
     def forward(self, x: Tensor, layout: Rows) -> Tensor:
-        return self.out.after_silu(self.inner_norm(self.depthwise(F.glu(self.gate(self.norm(x))), layout)))
+        return self.out(self.depthwise(F.glu(self.gate(x, self.norm)), layout), self.inner_norm, silu=True)
 
 
 class ConformerLayer(nn.Module):
@@ -62,6 +63,14 @@ class Encoder(nn.Module):
         self.shape = shape
         self.stem = PlainStem(shape) if shape.stem_kind == "plain" else DepthwiseStem(shape)
         self.layers = nn.ModuleList(ConformerLayer(shape) for _ in range(shape.layers))
+
+    @contextmanager
+    def eager(self) -> Iterator[None]:
+        compiled, self.compiled = self.compiled, None
+        try:
+            yield
+        finally:
+            self.compiled = compiled
 
     def _fill(self, real: Layout) -> tuple[Rows, Callable[..., Tensor]]:
         """The layout that the layers take, and what runs one."""

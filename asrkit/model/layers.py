@@ -28,9 +28,7 @@ class Residual(nn.Module):
         # The CPU draws one random number at a time, so each 64-bit draw decides four elements.
         bits = torch.randint(-(2**63), 2**63 - 1, (x.shape[0], (x.shape[1] + 3) // 4))
         keep = bits.view(torch.int16)[:, : x.shape[1]] >= int(self.dropout * 2**16) - 2**15
-        return torch.add(
-            x, branch * keep.view(torch.uint8).to(branch.dtype), alpha=scale / (1 - self.dropout)
-        )
+        return torch.add(x, branch * keep.view(torch.uint8), alpha=scale / (1 - self.dropout))
 
 
 class FeedForward(nn.Module):
@@ -41,7 +39,7 @@ class FeedForward(nn.Module):
         self.down = Linear(hidden, dim)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down.after_silu(self.up(self.norm(x)))
+        return self.down(self.up(x, self.norm), silu=True)
 
 
 class DepthwiseConv(nn.Conv2d):

@@ -4,6 +4,7 @@ PyTorch sends fp32 matrix products to MKL, which runs at half speed on AMD proce
 same wheel and uses the widest instructions of any make. The arithmetic is still fp32.
 """
 
+import os
 import platform
 from typing import Any
 
@@ -13,6 +14,10 @@ from torch import Tensor, nn
 
 ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 MIN_PRODUCTS = 12_000_000  # oneDNN compiles a kernel for each new shape; smaller products do not repay that.
+EPSILON = 1e-5  # LayerNorm's default
+aten = torch.ops.aten
+# oneDNN keeps over half a megabyte for each shape that it has met, by default for 1,024 of them.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "192")
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -31,43 +36,58 @@ _LIBRARY.impl("product", lambda x, weight, _: x.new_empty(x.shape[0], weight.sha
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    """With `silu`, the input first passes through SiLU, whose result is made again rather than stored."""
+    """The norm's and SiLU's results are cheap to make again, and storing them would take half the memory."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, silu: bool) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, silu: bool, *norm: Tensor
+    ) -> Tensor:
         ctx.silu = silu
-        ctx.save_for_backward(x, weight)
+        ctx.save_for_backward(x, weight, *norm)
+        x = F.layer_norm(x, x.shape[1:], *norm, EPSILON) if norm else x
         return _product(F.silu(x) if silu else x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        given, weight = ctx.saved_tensors
-        needs_x, needs_weight, needs_bias, _ = ctx.needs_input_grad
-        grad = grad.contiguous()
-        grad_x = grad_weight = None
+        given, weight, *norm = ctx.saved_tensors
+        needs_x, needs_weight, needs_bias, _, *needs_norm = ctx.needs_input_grad
+        grad, grad_x, grad_weight, grad_norm = grad.contiguous(), None, None, [None] * len(norm)
+        normed, *moments = aten.native_layer_norm(given, given.shape[1:], *norm, EPSILON) if norm else [given]
         if needs_weight:  # oneDNN copies a transposed first operand, so put the narrower one there.
-            x = F.silu(given) if ctx.silu else given
+            x = F.silu(normed) if ctx.silu else normed
             narrow_input = x.shape[1] < grad.shape[1]
             grad_weight = _product(x.T, grad.T).T if narrow_input else _product(grad.T, x.T)
-        if needs_x:
+            del x
+        if needs_x or any(needs_norm):
             grad_x = _product(grad, weight.T)
             if ctx.silu:
-                grad_x = torch.ops.aten.silu_backward(grad_x, given)
-        return grad_x, grad_weight, grad.sum(0) if needs_bias else None, None
+                aten.silu_backward.grad_input(grad_x, normed, grad_input=grad_x)
+            if norm:
+                grad_x, *grad_norm = aten.native_layer_norm_backward(
+                    grad_x, given, given.shape[1:], *moments, *norm, [needs_x, *needs_norm]
+                )
+        return grad_x, grad_weight, grad.sum(0) if needs_bias else None, None, *grad_norm
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, silu: bool = False) -> Tensor:
-    """x W^T + b, or silu(x) W^T + b."""
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    norm: nn.LayerNorm | None = None,
+    silu: bool = False,
+) -> Tensor:
+    """x W^T + b, after x has passed through the norm and then SiLU, where those are asked for."""
     plain = x.is_cpu and x.dtype == torch.float32 and x.dim() == 2 and not torch.is_autocast_enabled("cpu")
-    large = torch.compiler.is_compiling() or len(x) * weight.numel() >= MIN_PRODUCTS
-    if ONEDNN and plain and large and not torch.compiler.is_exporting():
-        return _OneDnnLinear.apply(x.contiguous(), weight, bias, silu)
-    return F.linear(F.silu(x) if silu else x, weight, bias)
+    onednn, compiling = ONEDNN and plain and not torch.compiler.is_exporting(), torch.compiler.is_compiling()
+    if onednn and not compiling and len(x) * weight.numel() >= MIN_PRODUCTS:
+        return _OneDnnLinear.apply(
+            x.contiguous(), weight, bias, silu, *((norm.weight, norm.bias) if norm else ())
+        )
+    x = norm(x) if norm else x
+    x = F.silu(x) if silu else x
+    return _OneDnnLinear.apply(x, weight, bias, False) if onednn and compiling else F.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
-
-    def after_silu(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias, silu=True)
+    def forward(self, x: Tensor, norm: nn.LayerNorm | None = None, silu: bool = False) -> Tensor:
+        return linear(x, self.weight, self.bias, norm, silu)

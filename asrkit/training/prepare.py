@@ -110,6 +110,16 @@ def _network(config: Config, setup: Setup, built: list[str], source: Source) -> 
     return network
 
 
+def _compile(stepper: Stepper, data: TrainSet) -> None:
+    from asrkit.model.compiled import CompiledLayers, check_compilable
+
+    encoder, config = stepper.network.encoder, stepper.config
+    graphs = config.train.compile == "graphs"
+    check_compilable(encoder, stepper.device, stepper.precision, graphs)
+    slowest = (data.frames(encoder.shape.subsampling) + 1) / (1 - config.augment.speed)
+    encoder.compiled = CompiledLayers(encoder, slowest, graphs)
+
+
 def prepare(config: Config, corpora: Corpora) -> Job:
     torch.manual_seed(config.seed)
     source = load_model(model_dir(config.init)) if config.init else None
@@ -137,6 +147,8 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     setup = Setup(shape, tokenizer, data, sampler.probabilities)
     combiner, device = Combiner(terms, setup), choose_device(config.device)
     stepper = Stepper(config, _network(config, setup, heads(terms), source).to(device), combiner.to(device))
+    if config.train.compile in ("true", "graphs"):
+        _compile(stepper, data)
 
     assert config.train.batch_seconds
     plan = Plan(sampler, data.seconds, config.train.batch_seconds, config.seed)

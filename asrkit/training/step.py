@@ -150,6 +150,8 @@ class Stepper:
         for batch in batches:
             if diagnose:
                 self._diagnose(batch, progress, result)
+            if self.network.encoder.compiled:
+                self.network.encoder.compiled.begin()
             sums, shares = self._forward(batch, progress, result)
             if shares:
                 torch.autograd.backward(list(shares.values()))
@@ -177,7 +179,9 @@ class Stepper:
         if not (shared := self._shared()):
             return
         start, buffers = self._generator().get_state(), [one.clone() for one in self.combiner.buffers()]
-        for name, loss in self._forward(batch, progress, result)[1].items():
+        with self.network.encoder.eager():  # A compiled graph can be walked backwards only once.
+            losses = self._forward(batch, progress, result)[1]
+        for name, loss in losses.items():
             parts = torch.autograd.grad(loss, shared, retain_graph=True, materialize_grads=True)
             flat = torch.cat([part.flatten() for part in parts]) / self.optimizer.scaler.get_scale()
             result.encoder_gradients[name] = result.encoder_gradients.get(name, 0) + flat
