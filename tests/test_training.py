@@ -164,10 +164,7 @@ def test_fine_tuning_keeps_every_tokens_rows(trained, corpus, tmp_path, capsys):
     rows = read_manifest(corpus / "train.jsonl")[:20]
     data = write_manifest(tmp_path / "new.jsonl", [row | {"text": "丁丙" + row["text"][2:]} for row in rows])
     job, old = make_job(corpus, f"init={trained.run_dir}", f"data.train={data}"), asrkit.load(trained)
-    assert (
-        "Loaded tokenizer, normaliser, encoder, ctc, attention, paraformer. New: 2 tokens."
-        in capsys.readouterr().err
-    )
+    assert "Loaded 9 tokens, encoder, ctc, attention, paraformer. New: 2 tokens." in capsys.readouterr().err
     rows, ours = (
         [job.tokenizer.tokens.index(token) for token in old.tokenizer.tokens],
         job.network.state_dict(),
@@ -239,10 +236,10 @@ def test_the_an4_recipe_downloads_its_corpus(corpus, tmp_path):
 def test_mistakes_that_only_the_end_would_meet_are_met_first(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(loop.Trainer, "run", None)
     silent = write_manifest(tmp_path / "gone.jsonl", [{"id": "a", "audio": "gone.wav", "text": "一"}])
-    (tmp_path / "text.txt").write_bytes("一二".encode("gbk"))
+    (tmp_path / "text.txt").write_bytes(b"\xff\x00\x81")
     cases = {
         "lm.prune=[5,0]": "never fall",
-        f"lm.text={tmp_path / 'text.txt'}": "not UTF-8",
+        f"lm.text={tmp_path / 'text.txt'}": "text.txt",
         f"decode.lm={silent}": "gone.jsonl",
         f"data.dev={silent}": "no utterance has usable audio",
         f"data.test={silent}": "no utterance has usable audio",

@@ -68,7 +68,8 @@ def describe(config: Config, plugins: dict[str, str]) -> Settings:
 
 
 def flat(values: dict[str, Any]) -> Settings:
-    sections, settings = [name for name, one in vars(Config()).items() if is_dataclass(one)], {}
+    sections = [name for name, one in vars(Config()).items() if is_dataclass(one)]
+    settings: Settings = {}
     for name, value in json.loads(json.dumps(values)).items():
         settings |= (
             {f"{name}.{key}": one for key, one in value.items()} if name in sections else {name: value}

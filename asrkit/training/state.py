@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from asrkit.config.training import TrainConfig
+from asrkit.errors import UserError
 from asrkit.training.checkpoints import Checkpoint
 from asrkit.training.monitor import Window
 from asrkit.training.step import Stepper
@@ -42,7 +43,8 @@ class State:
 
     @classmethod
     def restore(cls, values: dict[str, Any], budget: TrainConfig) -> "State":
-        state = cls(**values | {"window": Window(**values.get("window", {}))})
+        state = cls(**values)
+        state.window = Window(**values.get("window", {}))
         if "scheduled" not in values:  # The first format had no need of it.
             state.scheduled = state.spent(budget)
         return state
@@ -100,6 +102,12 @@ class Weights:
         }
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        for name, module in (("network", self.stepper.network), ("objective", self.stepper.combiner)):
+            for key, value in self._own(module).items():
+                if getattr(checkpoint[name].get(key), "shape", None) != getattr(value, "shape", None):
+                    raise UserError(
+                        f"the checkpoint is of another model ({key} differs); give another run_dir"
+                    )
         self.stepper.network.load_state_dict(self._fixed | checkpoint["network"])
         self.average.load_state_dict(self._fixed | checkpoint["average"])
         self.best = checkpoint["best"]

@@ -63,7 +63,8 @@ class Stepper:
 
         No rank waits for another between the counts and `reduce`, so each may start again by itself.
         """
-        batches, remarks = self._cut(batch), []
+        batches = self._cut(batch)
+        remarks: list[str] = []
         counts = self.combiner.counts(batches)
         counts = dict(zip(counts, ranks.add(list(counts.values())), strict=True))
         generator = self._generator()
