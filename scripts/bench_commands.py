@@ -16,7 +16,8 @@ from benchmark.process import Failed, Usage, run
 
 from asrkit.data.corpora import find_sets, read_corpus
 from asrkit.data.manifest import Utterance
-from asrkit.files import model_dir, write_lines, write_text
+from asrkit.files import write_lines, write_text
+from asrkit.model.location import model_dir
 
 # Each runs in a folder that `write_inputs` filled. Then come the Python calls that do the same.
 COMMANDS = {

@@ -16,7 +16,7 @@ import soundfile
 from asrkit.data.audio import SAMPLE_RATE, load_audio
 from asrkit.data.corpora import find_sets, read_corpus
 from asrkit.files import write_lines
-from asrkit.text import Normalizer, TokenizerConfig, train_tokenizer
+from asrkit.text import Normalizer, Tokenizer, TokenizerConfig, train_tokenizer
 
 RESERVED = 3  # Every system has three tokens that are no text, such as the blank.
 
@@ -53,17 +53,23 @@ def duration(clips: Sequence[Clip]) -> float:
     return sum(clip.seconds for clip in clips)
 
 
+def _tokenizer(corpus: Corpus, texts: list[str]) -> Tokenizer:
+    """On a small text 5,000 pieces would be whole words, so it gets two for every three different words."""
+    words = len({word for text in texts for word in text.split()})
+    settings = TokenizerConfig(corpus.tokens, min(corpus.vocabulary, 2 * words // 3 + 1))
+    return train_tokenizer(texts, settings, Normalizer())
+
+
 def sample(corpus: Corpus, root: Path, seconds: float, folder: Path) -> list[Clip]:
     """About `seconds` of the training set, or all of it, in random order."""
     utterances = [one for path in find_sets(root, "train") for one in read_corpus(path)]
-    settings = TokenizerConfig(corpus.tokens, corpus.vocabulary)
-    tokenizer = train_tokenizer([one.text for one in utterances], settings, Normalizer())
+    tokenizer = _tokenizer(corpus, [one.text for one in utterances])
     rng, whole, characters = random.Random(0), lru_cache(32)(load_audio), corpus.characters
     rng.shuffle(utterances)
     folder.mkdir()
     clips: list[Clip] = []
     for one in utterances:
-        part = slice(*(time and round(time * SAMPLE_RATE) for time in (one.start, one.end)))
+        part = slice(*(round(time * SAMPLE_RATE) if time else None for time in (one.start, one.end)))
         wave, tokens = whole(one.audio)[part], len(tokenizer.encode(one.text))
         if tokens and corpus.lengths[0] <= (length := len(wave) / SAMPLE_RATE) <= corpus.lengths[1]:
             path = folder / f"{len(clips)}.wav"
@@ -85,17 +91,20 @@ def repeated(clips: Sequence[Clip], seconds: float) -> list[Clip]:
 
 def sorted_batches(clips: Sequence[Clip], seconds: float) -> list[list[Clip]]:
     """Neighbours in length, as the peers' samplers give them, with about `seconds` of audio in each."""
-    batches: list[list[Clip]] = [[]]
+    batches: list[list[Clip]] = []
+    filled = math.inf
     for clip in sorted(clips, key=lambda one: one.seconds):
-        if batches[-1] and duration(batches[-1]) + clip.seconds / 2 > seconds:
+        if filled + clip.seconds / 2 > seconds:
             batches.append([])
+            filled = 0
         batches[-1].append(clip)
+        filled += clip.seconds
     return batches
 
 
 def spread_batches(clips: Sequence[Clip], seconds: float, count: int) -> list[list[Clip]]:
     """`count` of the sorted batches, evenly from short to long. They need as little padding as an epoch's."""
-    batches = sorted_batches(repeated(clips, max(duration(clips), 2 * count * seconds)), seconds)
+    batches = sorted_batches(repeated(clips, max(duration(clips), 3 * count * seconds)), seconds)
     return [batches[int((index + 0.5) * len(batches) / count)] for index in range(count)]
 
 

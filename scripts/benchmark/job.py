@@ -22,7 +22,7 @@ class Job:
     device: str
     corpus: Corpus | None = None
     clips: tuple[Clip, ...] = ()
-    method: str = "attention"  # or ctc, or paraformer
+    method: str = "attention"  # or ctc, paraformer, or lm: a CTC beam with an n-gram
     batch_seconds: tuple[float, ...] = ()  # rising; a peer tries each, and its best counts
     repeats: int = 1  # timed updates, or passes over the files
     settings: tuple[str, ...] = ()  # asrkit's keys

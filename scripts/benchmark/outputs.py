@@ -10,7 +10,7 @@ from benchmark.corpora import RESERVED, duration
 from benchmark.job import Job
 
 NEVER = -1e4  # a logit
-BLANK_LEAD, TOKEN_LEADS = 15.0, (18.0, 16.0, 15.0, 14.0, 13.0)  # over the random logits, which are near 0
+BLANK_LEAD, TOKEN_LEADS = 15.0, (22.0, 20.0, 19.0, 18.0, 17.0)  # over the random logits, which are near 0
 
 
 def tokens_per_frame(job: Job, subsampling: int) -> float:

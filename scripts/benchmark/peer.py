@@ -1,8 +1,8 @@
 """Timing a peer, with every doubt settled in its favour.
 
 Its batches are sorted by length, and it keeps the best of the batch sizes tried. A training step is handed
-finished features and uses fused AdamW. Its memory is read under glibc's default allocator, which takes less,
-and its speed under asrkit's setting, which is faster.
+finished features and uses fused AdamW. It runs under asrkit's allocator setting, which is faster, but a
+step's memory is read before that, under glibc's default, which takes less.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,9 +29,11 @@ def read(clip: Clip) -> Tensor:
     return torch.from_numpy(soundfile.read(clip.path, dtype="float32")[0])
 
 
-def padded(rows: Sequence[Tensor], device: str, filler: int = 0) -> list[Tensor]:
-    lengths = torch.tensor([len(row) for row in rows])
-    return [pad_sequence(rows, batch_first=True, padding_value=filler).to(device), lengths.to(device)]
+def padded(rows: Sequence[Tensor], filler: int = 0) -> list[Tensor]:
+    return [
+        pad_sequence(rows, batch_first=True, padding_value=filler),
+        torch.tensor([len(row) for row in rows]),
+    ]
 
 
 @cache
@@ -43,7 +45,8 @@ def _features(clip: Clip) -> Tensor:
 def _inputs(job: Job, batch: Sequence[Clip]) -> list[Tensor]:
     first, kinds = ord(job.corpus.characters[0]), job.corpus.vocabulary - RESERVED - 1
     tokens = [torch.tensor([RESERVED + (ord(char) - first) % kinds for char in one.text]) for one in batch]
-    return [*padded([_features(clip) for clip in batch], job.device), *padded(tokens, job.device, -1)]
+    inputs = [*padded([_features(clip) for clip in batch]), *padded(tokens, -1)]
+    return inputs if job.device == "cpu" else [tensor.pin_memory() for tensor in inputs]
 
 
 def _best(job: Job, measure: Callable[[float], Result]) -> Result:
@@ -70,7 +73,7 @@ def time_steps(job: Job, model: nn.Module, imports: float) -> Result:
     def update(inputs: list[Tensor], seconds: float) -> float:
         optimizer.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, enabled=not cpu):
-            loss = model(*inputs)[0]
+            loss = model(*(tensor.to(job.device, non_blocking=True) for tensor in inputs))[0]
         loss.backward()
         if nn.utils.clip_grad_norm_(model.parameters(), CLIP).isfinite():  # Both trainers check this.
             optimizer.step()
@@ -102,9 +105,9 @@ def time_decoding(job: Job, transcribe: Callable[[list[Clip]], list[str]], impor
         passes[note] = partial(one_pass, sorted_batches(job.clips, seconds))
         return Result([speed([passes[note]], job.device)], peak_memory(job.device), imports, note=note)
 
+    keep_freed_memory()
     transcribe([min(job.clips, key=lambda clip: clip.seconds)])
     best = _best(job, measure)
-    keep_freed_memory()
     return replace(best, speeds=[speed([passes[best.note]], job.device) for _ in range(job.repeats)])
 
 
@@ -117,9 +120,8 @@ def time_search(job: Job, transcribe: Callable[[Clip, int], str], imports: float
         texts.append(transcribe(clip, max(1, round(few.token_rate * clip.seconds))))
         return clip.seconds
 
-    transcribe(few.clips[-1], 2)
-    peak = peak_memory(job.device)
     keep_freed_memory()
+    transcribe(few.clips[-1], 2)
     speeds = [speed([partial(search, clip)], job.device) for clip in few.clips]
     check_texts(few, texts)
-    return Result(speeds, peak, imports, note=f"{len(texts)} of the files, one at a time")
+    return Result(speeds, peak_memory(job.device), imports, note=f"{len(texts)} of the files, one at a time")

@@ -24,14 +24,14 @@ class Sizes:
     """Seconds of audio, and numbers of timed updates and passes."""
 
     sample: float = 3600  # of the first corpus; a sample is also the epoch
-    other_samples: float = 900
+    other_samples: float = 600
     update: float = 36
-    updates: int = 4
+    updates: int = 3
     large_update: float = 490  # what asrkit chooses for AISHELL-1's 150 hours
-    large_peer_batch: float = 90
+    large_peer_batch: float = 72
     epoch_batch: float = 60
-    files: float = 120
-    file_batches: tuple[float, ...] = (15, 40, 120)
+    files: float = 90
+    file_batches: tuple[float, ...] = (15, 40, 90)
     passes: int = 3
     gpu_update: float = 600
     gpu_updates: int = 20
@@ -40,7 +40,22 @@ class Sizes:
     gpu_files: float = 7200
 
 
-QUICK = Sizes(120, 120, 36, 1, 72, 40, 30, 20, (20,), 1, 20, 2, (10, 20), 4, 30)
+QUICK = Sizes(
+    sample=120,
+    other_samples=120,
+    updates=1,
+    large_update=72,
+    large_peer_batch=20,
+    epoch_batch=30,
+    files=20,
+    file_batches=(10, 20),
+    passes=1,
+    gpu_update=10,
+    gpu_updates=2,
+    gpu_peer_batches=(5, 10),
+    gpu_run=4,
+    gpu_files=30,
+)
 
 
 @dataclass

@@ -42,7 +42,8 @@ def _waiting(entries: Sequence[dict]) -> str:
 
 def asrkit_epoch(job: Job, cache: Path) -> Result:
     usage, entries = _asrkit(job, cache, "model=small", "train.epochs=1")
-    return Result([duration(job.clips) / usage.seconds], usage.peak, note=_waiting(entries))
+    note = f"{usage.seconds:.1f} s, {_waiting(entries)}"
+    return Result([duration(job.clips) / usage.seconds], usage.peak, note=note)
 
 
 def asrkit_steady(job: Job, cache: Path) -> Result:
@@ -100,4 +101,4 @@ def funasr_epoch(job: Job, work: Path, python: Path) -> Result:
         write_json(folder / "recipe.yaml", config)
         command = [python, "-m", "funasr.bin.train", "--config-path", folder, "--config-name", "recipe"]
         usage = run(command, folder, **OFFLINE, **KEEP_FREED_MEMORY)
-    return Result([duration(job.clips) / usage.seconds], usage.peak)
+    return Result([duration(job.clips) / usage.seconds], usage.peak, note=f"{usage.seconds:.1f} s")

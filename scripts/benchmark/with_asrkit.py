@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
+from zlib import crc32
 
 import torch
 from torch import Tensor, nn
 
 import asrkit
 from asrkit.config.compose import compose
+from asrkit.files import cache_dir
 from asrkit.lm import train_lm
 from asrkit.model.device import keep_freed_memory
 from asrkit.model.folder import save_model
@@ -60,8 +62,11 @@ def step(job: Job) -> Result:
         return sum(example.seconds for example in batch)
 
     timed = list(takewhile(lambda one: one.epoch == 0, training.plan.updates()))
+    compiled = training.network.encoder.compiled is not None
+    if training.config.train.compile in ("true", "graphs") and not compiled:
+        raise RuntimeError("train.compile had no effect")
     # Other updates warm up, so that the timed ones bring new lengths, as in real training.
-    eager = job.device == "cpu" and not any(word.startswith("train.compile") for word in job.settings)
+    eager = job.device == "cpu" and not compiled
     others = islice(training.plan.updates(len(timed)), 1 if eager else 2 * len(timed))
     warm = [partial(update, training.loader.load(one)) for one in others]
     speed(warm, job.device)
@@ -70,9 +75,16 @@ def step(job: Job) -> Result:
     return Result(speeds, peak, imports, flops(warm[0]) if eager else None, size(training.network))
 
 
+def _folder(job: Job) -> Path:
+    """Rows that decode the same files with the same settings share a model."""
+    return cache_dir(
+        f"model-{crc32(repr((job.clips, job.settings, job.peers_stem, job.method == 'lm')).encode())}"
+    )
+
+
 def save(job: Job) -> Result:
-    """Write a model with random weights, and an LM, beside the caller's job."""
-    training, folder = _prepare(job, job.clips[:8], job.settings), Path.cwd().parent / "model"
+    """Write a model with random weights and, if the job needs it, an LM."""
+    training, folder = _prepare(job, job.clips[:8], job.settings), _folder(job)
     network, tokenizer = training.network, training.tokenizer
     steady_predictor(network.paraformer.predictor.out, tokens_per_frame(job, network.spec.shape.subsampling))
     save_model(folder, network, tokenizer)
@@ -111,17 +123,18 @@ def _end_on_time(head: nn.Module, pace: float) -> None:
 
 def decode(job: Job) -> Result:
     """Files to text through the Python API. Another process builds the model, as training would."""
-    imports = peak_memory(job.device)
-    submit(replace(job, task="save", device="cpu"), Path.cwd())
+    imports, folder = peak_memory(job.device), _folder(job)
+    if not any(folder.iterdir()):
+        submit(replace(job, task="save", device="cpu"), folder.parent)
     if job.peers_stem:
         _use_peers_stem()
     search = {
         "attention": {"method": "attention", "beam": BEAM, "ctc_weight": CTC_WEIGHT},
-        "lm": {"method": "ctc", "beam": BEAM, "lm": "model/lm.arpa"},
+        "lm": {"method": "ctc", "beam": BEAM, "lm": str(folder / "lm.arpa")},
     }.get(job.method, {"method": job.method, "beam": 1})
     if job.batch_seconds:
         search["batch_seconds"] = job.batch_seconds[0]
-    recognizer = asrkit.load("model", {"device": job.device} | {f"decode.{k}": v for k, v in search.items()})
+    recognizer = asrkit.load(folder, {"device": job.device} | {f"decode.{k}": v for k, v in search.items()})
     network = recognizer.network
     pace = tokens_per_frame(job, network.spec.shape.subsampling)
     script_ctc(network.ctc.out, pace)

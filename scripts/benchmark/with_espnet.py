@@ -56,7 +56,7 @@ def decode(job: Job) -> Result:
     )
 
     def encode(batch: list[Clip]) -> tuple[torch.Tensor, torch.Tensor]:
-        return model.encode(*padded([read(clip) for clip in batch], job.device))
+        return model.encode(*(part.to(job.device) for part in padded([read(clip) for clip in batch])))
 
     def spell(tokens: torch.Tensor) -> str:
         return "".join(model.token_list[token] for token in tokens.tolist() if token != model.blank_id)
