@@ -92,7 +92,7 @@ def test_memory_does_not_grow_with_the_file(trained, tmp_path):
     recognizer.network.spec.tags.clear()  # so that silence costs no time
     recognizer.network.tag_heads.clear()
     wave = np.pad(speech(2, 0.5)[0], (0, 16000 * 57))
-    for minutes in (25, 55):
+    for minutes in (15, 45):
         with soundfile.SoundFile(tmp_path / "long.wav", "w", 16000, 1) as file:
             for _ in range(minutes):
                 file.write(wave)

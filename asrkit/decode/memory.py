@@ -4,7 +4,8 @@ import ctypes
 import os
 import platform
 
-KERNELS = 64  # A batch needs about twenty. The default of 1,024 fills half a gigabyte.
+KERNELS = 32  # About what one batch needs. The default of 1,024 fills hundreds of megabytes.
+M_MMAP_THRESHOLD = -3  # from glibc's malloc.h
 
 
 def keep_few_kernels() -> None:
@@ -14,6 +15,8 @@ def keep_few_kernels() -> None:
 
 
 def release_freed_memory() -> None:
-    """glibc otherwise keeps the holes in its heap, which few later arrays fit exactly."""
+    """Hand back the holes in glibc's heap, and keep arrays of over 8 MB, which make most, out of it."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 8 << 20)
+        libc.malloc_trim(0)
