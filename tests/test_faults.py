@@ -51,6 +51,9 @@ def test_an_utterance_too_long_for_memory_is_recomputed(corpus):
 
     job.network.encoder.register_forward_pre_hook(allocate)
     assert difference(seeded_gradient(job, batch), expected) < 1e-5
+    assert job.stepper.limit > 0.7 * min(
+        one.seconds for one in batch
+    )  # It was cut no finer than it had to be.
 
 
 def test_several_bad_updates_in_a_row_stop_the_run(corpus, tmp_path, monkeypatch, capsys):

@@ -56,6 +56,7 @@ class Stepper:
         own = dict(zip(combiner.terms, combiner.own, strict=True))
         self.optimizer = Optimizer(config.optim, network, own, self.precision == torch.float16)
         self.limit = CPU_SECONDS if self.device.type == "cpu" else float("inf")
+        self._in_hand: Batch = []  # the latest micro-batch
         network.encoder.recompute = config.train.recompute
 
     def backward(self, batch: Batch, progress: float, diagnose: bool = False) -> StepResult:
@@ -76,7 +77,7 @@ class Stepper:
             except (RuntimeError, MemoryError, UserError) as error:
                 if not out_of_memory(error):
                     raise
-            remarks.append(self._make_room(batches))
+            remarks.append(self._make_room(self._in_hand))
             batches = self._cut(batch)
             generator.set_state(start)  # Dropout is drawn as if this cut had been the first.
 
@@ -130,12 +131,12 @@ class Stepper:
         )
         return [[batch[row] for row in rows] for rows in parts]
 
-    def _make_room(self, batches: list[Batch]) -> str:
-        """After running out of memory: smaller micro-batches from now on, and failing that, recomputation."""
-        if any(len({one.group for one in batch}) > 1 for batch in batches):
-            self.limit = 0.7 * min(self.limit, max(sum(one.seconds for one in batch) for batch in batches))
+    def _make_room(self, failed: Batch) -> str:
+        """Smaller micro-batches from now on or, where the one that failed cannot be cut, recomputation."""
+        if len({one.group for one in failed}) > 1:
+            self.limit = 0.7 * min(self.limit, sum(one.seconds for one in failed))
             return f"Out of memory; micro-batches now hold about {self.limit:.0f} s at most."
-        longest = max((one for batch in batches for one in batch), key=lambda one: one.seconds)
+        longest = max(failed, key=lambda one: one.seconds)
         if self.network.encoder.recompute:
             raise UserError(
                 f"out of memory on {longest.utterance.id} ({longest.seconds:.0f} s); "
@@ -149,6 +150,7 @@ class Stepper:
     ) -> StepResult:
         result = StepResult(counts or self.combiner.counts(batches), self.combiner.weights(progress))
         for batch in batches:
+            self._in_hand = batch
             if diagnose:
                 self._diagnose(batch, progress, result)
             if self.network.encoder.compiled:
