@@ -51,9 +51,10 @@ def main():
                 files = (
                     folders[name].glob("*.onnx*") if name in folders else [ours.folder / "model.safetensors"]
                 )
+                size = sum(file.stat().st_size for file in files) / 1e6
                 print(
                     f"{head}, {name}: CER {asrkit.score([one.text for one in rows], texts).cer.rate:.2%}, "
-                    f"real-time factor {factor:.5f} one by one, {sum(f.stat().st_size for f in files) / 1e6:.1f} MB; "
+                    f"real-time factor {factor:.5f} one by one, {size:.1f} MB; "
                     f"PyTorch's text at {same[: len(cuts)].sum()} of {len(cuts)} lengths "
                     f"and in {same[len(cuts) :].sum()} of {len(clips)} utterances"
                 )

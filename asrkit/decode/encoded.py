@@ -13,12 +13,12 @@ from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.plan import cut
 from asrkit.decode.frames import Frames, fired, placed
 from asrkit.decode.hypothesis import Hypothesis
-from asrkit.decode.memory import release_freed_memory
 from asrkit.decode.pieces import Place, pieces
 from asrkit.decode.settings import Search
 from asrkit.errors import UserError
 from asrkit.model.ctc_head import ctc_clock, ctc_greedy
 from asrkit.model.layout import Layout, Packed
+from asrkit.model.memory import release_freed_memory
 from asrkit.model.network import Network
 from asrkit.model.paraformer_head import paraformer_greedy
 

@@ -13,7 +13,6 @@ from asrkit.data.audio import SAMPLE_RATE
 from asrkit.decode.encoded import Encoded, encode, has_times
 from asrkit.decode.frames import Frames
 from asrkit.decode.hypothesis import Hypothesis
-from asrkit.decode.memory import keep_few_kernels
 from asrkit.decode.settings import Tuned, lm_path, resolve
 from asrkit.decode.sources import Audio, Blocks, PathLike, blocks, is_one, read_ahead
 from asrkit.decode.transcript import Collector, TagCollector, Transcript
@@ -43,7 +42,6 @@ class Recognizer:
     """Made by `asrkit.load`. Audio is a path, or an array with its rate, of any length."""
 
     def __init__(self, folder: Path, config: InferenceConfig, tuned: Tuned):
-        keep_few_kernels()
         self.folder, self.config = folder, config
         self.network, self.tokenizer = load_model(folder, choose_device(config.device))
         heads, lm = self.network.spec.heads, lm_path(config.decode, tuned, folder)

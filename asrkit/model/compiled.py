@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,7 +39,7 @@ class CompiledLayers:
         self._graphs = graphs
         self._grads = {one: torch.zeros_like(one) for one in encoder.layers.parameters() if graphs}
         # On a CPU, PyTorch's own random numbers are quicker than the compiler's.
-        options = {"triton.cudagraphs": graphs, "fallback_random": encoder.stem.out.weight.is_cpu}
+        options: Any = {"triton.cudagraphs": graphs, "fallback_random": encoder.stem.out.weight.is_cpu}
         self._forward = torch.compile(
             ConformerLayer.forward,
             fullgraph=True,

@@ -1,13 +1,8 @@
-"""Choosing the device, and setting the process up for it."""
-
-import ctypes
-import platform
+"""Choosing the device and its precision."""
 
 import torch
 
 from asrkit.errors import UserError
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -26,11 +21,3 @@ def choose_precision(name: str | None, device: torch.device) -> torch.dtype:
     if name is None and device.type == "cuda":
         name = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
     return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(name or "", torch.float32)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning large tensors' pages to the kernel, only to fault them in again next step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

@@ -28,7 +28,7 @@ def _triangles(corners: np.ndarray, bins: np.ndarray) -> np.ndarray:
 
 def _kaldi_bank() -> tuple[np.ndarray, np.ndarray]:
     """The bands' centres in hertz, and each one's weight on each bin."""
-    corners = np.linspace(*_mel(np.array([20, SAMPLE_RATE / 2])), MELS + 2)
+    corners = np.linspace(_mel(np.array(20)), _mel(BINS[-1]), MELS + 2)
     return 700 * np.expm1(corners[1:-1] / 1127), _triangles(corners, _mel(BINS))
 
 

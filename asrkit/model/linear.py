@@ -4,7 +4,6 @@ PyTorch sends fp32 matrix products to MKL, which runs at half speed on AMD proce
 same wheel and uses the widest instructions of any make. The arithmetic is still fp32.
 """
 
-import os
 import platform
 from typing import Any
 
@@ -16,8 +15,6 @@ ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops
 MIN_PRODUCTS = 12_000_000  # oneDNN compiles a kernel for each new shape; smaller products do not repay that.
 EPSILON = 1e-5  # LayerNorm's default
 aten = torch.ops.aten
-# oneDNN keeps over half a megabyte for each shape that it has met, by default for 1,024 of them.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "192")
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -44,7 +41,7 @@ class _OneDnnLinear(torch.autograd.Function):
     ) -> Tensor:
         ctx.silu = silu
         ctx.save_for_backward(x, weight, *norm)
-        x = F.layer_norm(x, x.shape[1:], *norm, EPSILON) if norm else x
+        x = aten.layer_norm(x, x.shape[1:], *norm, EPSILON) if norm else x
         return _product(F.silu(x) if silu else x, weight, bias)
 
     @staticmethod

@@ -23,7 +23,7 @@ from asrkit.text.tokenizer import SPECIAL
 
 LONGEST_SECONDS = 40.0  # The files do not say; this leaves LibriSpeech's longest clips whole.
 BATCH_NORM_EPSILON = 1e-5
-FIXED = {  # Settings for which our encoder has no option.
+FIXED: dict[str, dict[str, object]] = {  # Settings for which our encoder has no option.
     "config.json": {
         "hidden_act": "silu",
         "subsampler_hidden_act": "relu",
@@ -89,14 +89,14 @@ def _shape(encoder: dict[str, Any]) -> Shape:
 
 def _tokenizer(model: dict[str, Any], blank: int) -> tuple[Tokenizer, list[int]]:
     """Our tokenizer, and their id for each of ours. Their ids rank the pieces as sentencepiece did."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     if model["type"] != "BPE":
         raise ValueError
     ids = model["vocab"]
     unknown = ids[model["unk_token"]]
     pieces = sorted((piece for piece in ids if ids[piece] not in (blank, unknown)), key=ids.get)
-    proto = ModelProto(trainer_spec={"model_type": TrainerSpec.BPE}, normalizer_spec={"name": "identity"})
+    proto = ModelProto(trainer_spec={"model_type": "BPE"}, normalizer_spec={"name": "identity"})
     proto.pieces.add(piece="<unk>", type=ModelProto.SentencePiece.UNKNOWN)
     for rank, piece in enumerate(pieces):
         proto.pieces.add(piece=piece, score=-rank)

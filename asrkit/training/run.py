@@ -15,8 +15,9 @@ from asrkit.errors import UserError
 from asrkit.files import read_text, write_json, write_lines, write_text
 from asrkit.lm.estimate import prune_thresholds
 from asrkit.losses.registry import build_terms, heads
-from asrkit.model.device import choose_device, keep_freed_memory
+from asrkit.model.device import choose_device
 from asrkit.model.folder import save_model
+from asrkit.model.memory import keep_freed_memory
 from asrkit.ranks.launch import launched, local_ranks
 from asrkit.training.agreement import check_alike, check_shared
 from asrkit.training.checkpoints import sync

@@ -27,7 +27,8 @@ def choose_model(given: ModelConfig, data: TrainSet) -> ModelConfig:
     hours = data.seconds.sum() / 3600
     size = group_values("model", next(name for limit, name in SIZES if hours < limit))
     chosen = {name: value for name, value in asdict(given).items() if value is not None}
-    return ModelConfig(**asdict(Shape(**size | {"subsampling": _subsampling(data)} | chosen)))
+    size["subsampling"] = _subsampling(data)
+    return ModelConfig(**asdict(Shape(**size | chosen)))
 
 
 def choose_budget(config: Config, data: TrainSet) -> TrainConfig:
