@@ -5,7 +5,7 @@ import time
 from itertools import islice
 
 from asrkit.config.compose import compose
-from asrkit.model.device import keep_freed_memory
+from asrkit.model.memory import keep_freed_memory
 from asrkit.training.corpora import load_corpora
 from asrkit.training.diagnostics import compare
 from asrkit.training.prepare import prepare

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torchaudio.compliance.kaldi import fbank
 
-from asrkit.model.device import keep_freed_memory
+from asrkit.model.memory import keep_freed_memory
 from benchmark.corpora import RESERVED, Clip, duration, sorted_batches, spread_batches
 from benchmark.job import Job, Result
 from benchmark.measure import flops, peak_memory, size, speed, update_speeds

@@ -14,8 +14,8 @@ import asrkit
 from asrkit.config.compose import compose
 from asrkit.files import cache_dir
 from asrkit.lm import train_lm
-from asrkit.model.device import keep_freed_memory
 from asrkit.model.folder import save_model
+from asrkit.model.memory import keep_freed_memory
 from asrkit.model.stem import PlainStem
 from asrkit.text import BLANK
 from asrkit.training.corpora import load_corpora
