@@ -180,3 +180,16 @@ def test_each_rank_needs_a_gpu_of_its_own(monkeypatch):
     for wanted, device, message in (("5", "cuda", "but 4 GPUs"), ("2", "cuda:1", "CUDA_VISIBLE_DEVICES")):
         with pytest.raises(asrkit.UserError, match=message):
             local_ranks(wanted, torch.device(device))
+
+
+def test_a_plugin_may_sum_in_fp64_beside_an_idle_rank(corpus, tmp_path):
+    (tmp_path / "term.py").write_text(
+        "from asrkit.losses import Term\n"
+        "class Double(Term):\n"
+        "    def loss(self, outputs, batch):\n"
+        "        return outputs.frames.values.double().square().sum()\n"
+    )
+    cases = [(["objective=ctc", f"objective.own.type={tmp_path / 'term.py'}:Double"], 1)]
+    (alone,), (first, second) = (crew.run(crew.gradients, corpus, cases, size=size) for size in (1, 2))
+    assert (first.status, second.status) == (0, 0), first.output + second.output
+    assert difference(whole(second.value[0][0]), whole(alone.value[0][0])) < 1e-5

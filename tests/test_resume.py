@@ -178,7 +178,25 @@ def test_every_harmful_change_is_shown_and_refused(corpus, stopped):
     with pytest.raises(asrkit.UserError, match="other data .data.train was"):
         train(corpus, stopped, f"data.train={other}")
     with FileLock(stopped / ".lock"), pytest.raises(asrkit.UserError, match="another process is training"):
+        train(corpus, stopped, "data.train=never_read.jsonl")
+
+
+def test_other_tokens_are_refused(corpus, stopped):
+    saved = Checkpoints(stopped).load()
+    Checkpoints(stopped).save(saved | {"tokens": saved["tokens"][::-1]})
+    with pytest.raises(asrkit.UserError, match="other tokens"):
         train(corpus, stopped)
+
+
+def test_a_restart_builds_the_lm_only_if_its_settings_changed(corpus, stopped, monkeypatch):
+    stop_at(monkeypatch, 18, 19, 20)
+    found = []
+    for order in (2, 2, 3):
+        with pytest.raises(KeyboardInterrupt):
+            train(corpus, stopped, "decode.lm=model", f"lm.order={order}")
+        lm = stopped / "model/lm.arpa"
+        found.append((lm.stat().st_mtime_ns, "3-grams" in lm.read_text(encoding="utf-8")))
+    assert found[0] == found[1] and [trigrams for _, trigrams in found] == [False, False, True]
 
 
 def test_harmless_changes_find_the_run_under_its_default_name(corpus, tmp_path, monkeypatch, capsys):

@@ -38,9 +38,16 @@ class Team:
     nccl: Any = None  # the group for GPU tensors, made at its first use
 
     def disband(self) -> None:
-        """Drop the groups, which closes their sockets and ends their threads."""
+        """Drop the groups, which closes their sockets and ends their threads.
+
+        NCCL's orderly end waits for the other ranks, which may be dead, or waiting for this one in gloo.
+        """
+        dist.destroy_process_group(self.gloo)
+        self.gloo = None
+        if self.nccl:
+            self.nccl.abort()
         dist.destroy_process_group()
-        self.gloo = self.nccl = None
+        self.nccl = None
 
 
 _teams = [Team()]
@@ -92,6 +99,7 @@ def add_tensors(tensors: list[Tensor]) -> None:
     flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
     with contact():
         if flat.is_cuda and not team.nccl:
+            torch.cuda.empty_cache()  # NCCL allocates for itself, and the first update may have cached all.
             team.nccl = dist.new_group(backend="nccl", timeout=TIMEOUT)
         dist.all_reduce(flat, group=team.nccl if flat.is_cuda else team.gloo)
     parts = flat.split([tensor.numel() for tensor in tensors])

@@ -15,17 +15,18 @@ from asrkit.errors import UserError
 from asrkit.files import write_lines
 from asrkit.lm import read_sentences, train_lm
 from asrkit.model.network import Network
+from asrkit.training.checkpoints import sync
 from asrkit.training.monitor import say
 from asrkit.training.prepare import Job
 from asrkit.training.run_folder import RunFolder
-
-LM_FILE = "lm.arpa"
 
 
 def check_closing(job: Job) -> None:
     """Read now what only the end of the run uses, so that a bad file cannot waste the training."""
     if job.config.decode.lm not in (None, OWN_LM):
-        build_fusion(job.tokenizer, Path(str(job.config.decode.lm)).expanduser(), None)
+        build_fusion(
+            job.tokenizer, Path(str(job.config.decode.lm)).expanduser(), None, job.config.data.encoding
+        )
     for split, dataset in (("dev", job.corpora.dev), ("test", job.corpora.test)):
         if dataset and job.network.spec.heads and not any(job.tokenizer.encode(one.text) for one in dataset):
             raise UserError(
@@ -34,19 +35,20 @@ def check_closing(job: Job) -> None:
 
 
 def build_lm(job: Job, folder: RunFolder) -> None:
-    """From the training transcripts and `lm.text`; never from dev or test text."""
-    if job.config.decode.lm == OWN_LM and job.network.spec.heads:
+    """From the training transcripts and `lm.text`; never from dev or test text. A restart keeps it."""
+    if job.config.decode.lm == OWN_LM and job.network.spec.heads and not folder.lm.exists():
         tokens, config = job.tokenizer.tokens, job.config.lm
         own = ([tokens[one] for one in job.data.tokens(index)] for index in range(len(job.data.dataset)))
         folder.model.mkdir(exist_ok=True)
         text = chain(own, read_sentences(config.text, job.tokenizer, job.config.data))
-        train_lm(text, folder.model / LM_FILE, config.order, config.prune, tokens)
+        train_lm(text, folder.lm, config.order, config.prune, tokens)
+        sync(folder.lm)
 
 
 def _tune(job: Job, network: Network, folder: RunFolder) -> Tuned:
     config = job.config
     if config.decode.lm == OWN_LM:
-        config = replace(config, decode=replace(config.decode, lm=str(folder.model / LM_FILE)))
+        config = replace(config, decode=replace(config.decode, lm=str(folder.lm)))
     say("Tuning the searches on the dev set.")
     tuning = tune(folder.model, network, job.tokenizer, job.corpora.dev, config)
     say(str(tuning))
@@ -85,7 +87,8 @@ def close(job: Job, network: Network, folder: RunFolder) -> tuple[dict[str, Any]
     if network.spec.heads:
         tuned = _tune(job, network, folder)
         with ranks.apart():
-            fusion = build_fusion(job.tokenizer, folder.model / tuned.lm if tuned.lm else None, None)
+            lm = folder.model / tuned.lm if tuned.lm else None
+            fusion = build_fusion(job.tokenizer, lm, None, job.config.data.encoding)
         searches = list(dict.fromkeys(filter(None, chain(*_variants(tuned)))))
     results = {
         one.search: one for one in evaluate(network, job.tokenizer, dataset, searches, job.config, fusion)

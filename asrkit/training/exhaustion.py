@@ -34,6 +34,7 @@ def explained(run_dir: Path) -> Iterator[None]:
             ) from None
         if out_of_memory(error):
             raise UserError(
-                "out of memory between updates; lower decode.batch_seconds, or choose a smaller model"
+                "out of memory between updates; choose a smaller model, "
+                f"or resume with a lower decode.batch_seconds and run_dir={run_dir}"
             ) from None
         raise

@@ -26,7 +26,7 @@ HARMLESS = (
 # These say where and how files are read. What was read is compared in their place.
 BY_CONTENT = (
     *("data.root", "data.download", "data.train", "data.dev", "data.test"),
-    *("data.encoding", "data.allow_commands", "init", "augment.noise", "augment.reverb"),
+    *("data.encoding", "data.allow_commands", "init", "augment.noise", "augment.reverb", "lm.text"),
 )
 # Only the end of a run uses `lm` and `decode`, and other hardware may need another precision.
 UNTIL_FINISHED = ("lm.", "decode.", "train.precision")
@@ -77,10 +77,10 @@ def flat(values: dict[str, Any]) -> Settings:
     return settings
 
 
-def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
+def differences(key: str, old: Any, new: Any) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            yield from _differences(f"{key}.{name}", old.get(name), new.get(name))
+            yield from differences(f"{key}.{name}", old.get(name), new.get(name))
     elif old != new:
         yield f"{key} was {old}, not {new}"
 
@@ -92,6 +92,14 @@ def _first_resolved(path: Path) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
+class Request:
+    """What a command and the user's own recipes name. All else comes from asrkit's defaults."""
+
+    presets: list[str]  # the shipped recipes and groups, such as "model=small"
+    keys: list[str]
+
+
+@dataclass(frozen=True)
 class Identity:
     """The content of `run.json`."""
 
@@ -99,6 +107,7 @@ class Identity:
     resolved: Settings  # with what was chosen from the data
     data: str  # the corpora's fingerprint
     extensions: int = 0  # how often the budget has been lengthened
+    request: Request | None = None  # of the first command that recorded one
 
     def save(self, path: Path) -> None:
         write_json(path, asdict(self))
@@ -110,6 +119,7 @@ class Identity:
             stored, defaults = json.loads(read_text(path)), flat(asdict(Config()))
             if "resolved" not in stored:
                 stored["resolved"] = _first_resolved(path.with_name("config.yaml"))
+            stored["request"] = stored.get("request") and Request(**stored["request"])
             return cls(**stored | {name: defaults | flat(stored[name]) for name in ("config", "resolved")})
         except (ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError):
             raise UserError(f"{path}: damaged; give another run_dir, or delete that one") from None
@@ -119,14 +129,14 @@ class Identity:
         return [
             key
             for key, value in asked.items()
-            if all(any(_differences(key, old.get(key), value)) for old in (self.config, self.resolved))
+            if all(any(differences(key, old.get(key), value)) for old in (self.config, self.resolved))
         ]
 
     def explain(self, keys: Sequence[str], asked: Settings) -> str:
         olds = {
             key: self.resolved.get(key) if self.config.get(key) is None else self.config[key] for key in keys
         }
-        return "; ".join(line for key, old in olds.items() for line in _differences(key, old, asked[key]))
+        return "; ".join(line for key, old in olds.items() for line in differences(key, old, asked[key]))
 
     @property
     def budget(self) -> str:

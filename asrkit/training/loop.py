@@ -55,6 +55,11 @@ class Trainer:
         self.job, self.folder, self.config, self.stepper = job, folder, job.config.train, job.stepper
         self.weights, self.checkpoints = Weights(job.stepper), Checkpoints(folder.path, folder.extensions)
         saved = ranks.first(lambda: self.checkpoints.load() or self.weights.at_start())
+        if list(saved.get("tokens", job.tokenizer.tokens)) != list(job.tokenizer.tokens):
+            raise UserError(
+                f"{folder.path}: the same text now gives other tokens; "
+                "resume with the versions of asrkit and sentencepiece that began the run"
+            )
         self.weights.restore(saved)
         self.state = state = State.restore(saved["state"], self.config)
         if saved.get("extensions", 0) != folder.extensions:

@@ -25,7 +25,9 @@ class Recorder:
         state.logged_bytes = self.metrics.sync()
         if state.lost:
             self.folder.list_skipped([*self.job.skipped, *state.lost.values()])
-        self.checkpoints.save(self.weights.checkpoint(state), before_decay)
+        self.checkpoints.save(
+            self.weights.checkpoint(state) | {"tokens": self.job.tokenizer.tokens}, before_decay
+        )
         # The best average so far, or any before the first validation. A finished model is never displaced.
         best = state.best_step == state.step or state.best_error == math.inf
         if best and not (before_decay or state.finished or self.folder.extensions):

@@ -29,7 +29,8 @@ from asrkit.training.identity import default_folder, describe
 from asrkit.training.loop import Trainer
 from asrkit.training.monitor import say
 from asrkit.training.prepare import Job, Unusable, prepare
-from asrkit.training.run_folder import RunFolder
+from asrkit.training.request import inherit, request
+from asrkit.training.run_folder import RunFolder, begun
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,17 @@ class Run:
 def check(arguments: Sequence[str]) -> tuple[Config, RunFolder]:
     """The config and its run folder, refusing all that can be refused without reading a corpus."""
     config = compose(arguments)
+    path = Path(config.run_dir).expanduser() if config.run_dir else default_folder(arguments)
+    asked = request(arguments, config.data.encoding)
+    if stored := begun(path):
+        config = inherit(config, asked, stored)
     terms = build_terms(config.objective)
     methods(heads(terms), config.decode.method)
     check_tunable(config.decode)
     prune_thresholds(config.lm.order, config.lm.prune)
     local_ranks(config.train.ranks, choose_device(config.device))
-    path = Path(config.run_dir).expanduser() if config.run_dir else default_folder(arguments)
-    folder = RunFolder(path, describe(config, {one.key: one.digest for one in terms.values() if one.digest}))
+    plugins = {one.key: one.digest for one in terms.values() if one.digest}
+    folder = RunFolder(path, describe(config, plugins), asked)
     return folder.stored.settle(config) if folder.stored else config, folder
 
 
@@ -80,6 +85,7 @@ def train(arguments: Sequence[str]) -> Run:
 
 def _prepare(config: Config, folder: RunFolder) -> tuple[Job | None, str]:
     """The job, unless the run is finished, and the data's fingerprint. Each rank makes its own."""
+    ranks.first(folder.check_free)
     finished, leads, job = ranks.first(lambda: folder.finished), ranks.rank() == 0, None
     with ranks.apart():
         corpora = load_corpora(config.data, config.seed, folder.path)

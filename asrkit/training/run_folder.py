@@ -4,18 +4,28 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from asrkit.config.schema import Config
 from asrkit.errors import UserError
 from asrkit.files import read_text, write_lines
 from asrkit.training.checkpoints import Checkpoints, sync
-from asrkit.training.identity import BUDGET, BY_CONTENT, HARMLESS, UNTIL_FINISHED, Identity, Settings, flat
+from asrkit.training.corpora import BEGUN
+from asrkit.training.identity import (
+    BUDGET,
+    BY_CONTENT,
+    HARMLESS,
+    UNTIL_FINISHED,
+    Identity,
+    Request,
+    Settings,
+    flat,
+)
 from asrkit.training.monitor import say
 
 RESULTS = ("model", "config.yaml", "metrics.jsonl", "results.*", "*.hyp.jsonl")
@@ -23,26 +33,32 @@ OUTPUTS = (*RESULTS, "tensorboard", "checkpoint*.pt", "skipped.jsonl", "held_out
 REMEDY = "give another run_dir, or delete that one"
 
 
+def begun(path: Path) -> Identity | None:
+    """The run in this folder. One that never began has nothing to lose, and does not count."""
+    if not (path / "run.json").is_file():
+        if path.is_file() or any(any(path.glob(pattern)) for pattern in OUTPUTS):
+            raise UserError(
+                f"{path}: is not a run folder, and a run would overwrite its files; change run_dir"
+            )
+    elif any(any(path.glob(name)) for name in BEGUN):
+        return Identity.load(path / "run.json")
+    return None
+
+
 class RunFolder:
-    def __init__(self, path: Path, asked: Settings):
+    def __init__(self, path: Path, asked: Settings, request: Request):
         """Refuses a folder that holds anything but the run that is `asked` for."""
-        self.path, self._asked = path, asked
+        self.path, self._asked, self._request = path, asked, request
         self.model, self.identity, self.skipped = path / "model", path / "run.json", path / "skipped.jsonl"
         self.results, self.summary = path / "results.json", path / "results.txt"
+        self.lm = self.model / "lm.arpa"
         self._inspect()
 
     def _inspect(self) -> None:
-        self.stored: Identity | None = None
         self.finished = self._extending = False
-        if not self.identity.is_file():
-            if self.path.is_file() or any(any(self.path.glob(pattern)) for pattern in OUTPUTS):
-                raise UserError(
-                    f"{self.path}: is not a run folder, and a run would overwrite its files; change run_dir"
-                )
+        self.stored = stored = begun(self.path)
+        if not stored:
             return
-        if not any(any(self.path.glob(name)) for name in ("metrics.jsonl", "checkpoint*.pt", "results.json")):
-            return  # That run never began, so nothing can be lost.
-        self.stored = stored = Identity.load(self.identity)
         ended, longer = self._results_belong_to(stored), stored.lengthened_by(self._asked)
         self.finished, self._extending = ended and not longer, ended and longer
         free = HARMLESS + BY_CONTENT + BUDGET * self._extending
@@ -71,15 +87,22 @@ class RunFolder:
     def extensions(self) -> int:
         return (self.stored.extensions if self.stored else 0) + self._extending
 
+    def _lock(self) -> AcquireReturnProxy:
+        try:
+            return FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"{self.path}: another process is training here; give another run_dir") from None
+
+    def check_free(self) -> None:
+        """Refuse before any data is read, and before a second network takes the first one's GPU memory."""
+        with self._lock() if self.identity.exists() else nullcontext():
+            pass
+
     @contextmanager
     def claim(self, data: str) -> Iterator[None]:
         """Hold the folder, if it is free and its run has the same `data` fingerprint."""
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"{self.path}: another process is training here; give another run_dir") from None
-        with lock:
+        with self._lock():
             self._inspect()  # Again, since another process may have worked here while the data was read.
             if self.stored and self.stored.data != data:
                 paths = [key for key in self.stored.changed(self._asked) if key in BY_CONTENT]
@@ -98,15 +121,17 @@ class RunFolder:
 
     def begin(self, resolved: Config, data: str) -> None:
         """Record which run this is. For a longer budget, that one write is the moment of change."""
-        given = self._asked
+        given, request, changed = self._asked, self._request, list(self._asked)
         if self.stored:
-            changed = self.stored.changed(self._asked)
+            request, changed = self.stored.request or request, self.stored.changed(self._asked)
             given = self.stored.config | {key: self._asked[key] for key in changed}
             if self._extending:
                 self._keep_results(self.stored)
             if shown := self.stored.explain([key for key in changed if key != "run_dir"], self._asked):
                 say(f"Going on with changed settings: {shown}.")
-        Identity(given, flat(asdict(resolved)), data, self.extensions).save(self.identity)
+        if any(key.startswith("lm.") for key in changed):  # First, so that no stale LM outlives a kill.
+            self.lm.unlink(missing_ok=True)
+        Identity(given, flat(asdict(resolved)), data, self.extensions, request).save(self.identity)
         sync(self.identity, self.path)
 
     def list_skipped(self, records: list[dict[str, str]]) -> None:

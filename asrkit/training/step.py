@@ -100,7 +100,8 @@ class Stepper:
         for one in reached:
             one.grad = torch.zeros_like(one) if one.grad is None else one.grad
         zero = torch.zeros((), device=self.device)
-        result.sums = {name: zero + result.sums.get(name, 0) for name in summed}
+        # As fp32 whatever a plug-in returns, since an idle rank's zeros must travel in the same type.
+        result.sums = {name: (zero + result.sums.get(name, 0)).float() for name in summed}
         result.encoder_gradients = {
             name: zero.expand(sum(map(torch.numel, self._shared()))) + result.encoder_gradients.get(name, 0)
             for name in diagnosed
