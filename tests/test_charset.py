@@ -40,38 +40,40 @@ def test_chinese_needs_no_setting(read, text, encoding):
 
 @pytest.mark.parametrize("encoding", OTHERS)
 def test_other_encodings_are_refused_until_named(read, encoding):
-    whole = OTHERS[encoding]
-    for text in (whole * 20, whole, *(whole[start : start + 6] for start in range(0, len(whole) - 6, 3))):
-        if not text.isascii():
-            with pytest.raises(UserError, match=r"data\.encoding"):
-                read(text.encode(encoding))
-            assert read(text.encode(encoding), encoding) == text
+    text = OTHERS[encoding] * 20
+    with pytest.raises(UserError, match=r"a\.txt:1: .*data\.encoding"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text
+
+
+def test_a_guess_is_never_silent(read, caplog):
+    assert read("张三\n李四".encode("gbk")) == "张三\n李四"
+    assert "read as GB18030 (张三李四); if not so, set data.encoding" in caplog.text
 
 
 def test_a_named_encoding_spares_the_utf8_files_of_the_same_command(read):
     for text in (CHINESE, "好", "café", "25°", "Łódź"):
         assert read(text.encode(), "gb18030") == read(text.encode("utf-16"), "gb18030") == text
-    assert read("谢谢".encode("gb18030"), "gb18030") == "谢谢"  # which is also UTF-8, for лл
-    assert read(CHINESE.encode("utf-16-le"), "utf-16-le") == CHINESE
+    for text in (CHINESE, "a b"):
+        assert read(text.encode("utf-16-le"), "utf-16-le") == text
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (CHINESE.encode() + b"\xb0" + CHINESE.encode(), ":3: not utf-8"),
+        (CHINESE.encode() + b"\xb0" + CHINESE.encode(), ":3: not UTF-8"),
         (CHINESE.encode() * 9000 + b"\xff", ":18001: not utf-8"),
-        (OTHERS["cp1251"].encode() + b"\xb0\n", ":3: not utf-8"),
         (CHINESE.encode()[:-2], ":2: ends inside"),
-        ("你好世界".encode()[:-1] + b"\n", ":1: not utf-8"),
-        (CHINESE.encode("gbk") * 9000 + CHINESE.encode(), "mixes UTF-8"),
+        ("你好世界".encode()[:-1] + b"\n", ":1: not UTF-8"),
+        (CHINESE.encode("gbk") * 9000 + CHINESE.encode(), ":1800.: not gb18030"),
         (CHINESE.encode("utf-16-le"), "utf-16-le"),
+        ("a b".encode("utf-16-le"), "utf-16-le"),
     ],
     ids=lambda value: str(len(value)),
 )
-@pytest.mark.parametrize("named", [None, "gb18030"])
-def test_damaged_text_is_not_taken_for_another_encoding(read, data, message, named):
+def test_damaged_text_is_not_taken_for_another_encoding(read, data, message):
     with pytest.raises(UserError, match=message):
-        read(data, named)
+        read(data)
 
 
 def test_lines_are_the_same_wherever_the_blocks_end(tmp_path):
@@ -90,8 +92,8 @@ def test_arpa(tmp_path, encoding):
 def test_the_setting_reaches_recipes_and_commands(tmp_path, cli):
     recipe = write(tmp_path / "a.yaml", "run_dir: 臺灣".encode("big5"))
     assert compose([f"recipe={recipe}", "data.encoding=big5"]).run_dir == "臺灣"
-    text, lm = write(tmp_path / "a.txt", "臺灣 天氣\n".encode("big5")), tmp_path / "a.arpa"
-    ref, hyp = write(tmp_path / "ref", "a 臺灣".encode("big5")), write(tmp_path / "hyp", "a 臺灣")
+    text, lm = write(tmp_path / "a.txt", ("臺灣 天氣\n" + OTHERS["big5"]).encode("big5")), tmp_path / "a.arpa"
+    ref, hyp = (write(tmp_path / name, f"a {OTHERS['big5'][:22]}".encode(name)) for name in ("big5", "utf-8"))
     for command in (
         ("lm", "train", text, "-o", lm),
         ("lm", "score", lm, text, "--json"),

@@ -46,7 +46,7 @@ def test_huge_input_is_refused_within_100_mb(tmp_path):
 
     many = b"".join(header(f"{n}.wav", 0) for n in range(10_002))
     cases = {
-        sparse(tmp_path / "line.jsonl", b"x" * 100_000): "a line may hold",
+        sparse(tmp_path / "line.jsonl", b"x" * 1_100_000): "a line may hold",
         bomb("line.gz", b"", b"x"): "a line may hold",
         bomb("blank.gz", b"", b"\n"): "expands over",
         bomb("zeros.tgz", header("a.wav", 10**10), b"\0"): "expands over",

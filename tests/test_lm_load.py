@@ -128,7 +128,7 @@ FAULTS = {
     "not an ARPA file": "",
     "no .data": "just some text\n",
     "gzip file is cut short": gzip.compress(ARPA.encode())[:-20],
-    "save it as UTF-8": ARPA.encode("gbk"),
+    "save it as UTF-8": ARPA.replace("好", "é").encode("cp1252", "replace"),
     "lone CR": ARPA.replace("\n", "\r"),
     "header promises 4": ARPA.replace("2=3", "2=4"),
     ":18: more 2-grams": ARPA.replace("2=3", "2=2"),

@@ -79,7 +79,7 @@ def _judge(
     dev = sample(dev.subset(dev.samples > 0), TUNING_SECONDS)
     share, references = dev.subset(ranks.mine(len(dev))), [one.text for one in dev]
     with ranks.apart():
-        fusion = build_fusion(tokenizer, lm, None)
+        fusion = build_fusion(tokenizer, lm, None, config.data.encoding)
         batches = list(encode(network, waves(share), config.decode.batch_seconds))
 
     @functools.cache

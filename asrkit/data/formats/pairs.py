@@ -100,16 +100,23 @@ def _transcribed(pairs: list[Pair], place: Path, reading: Reading) -> Iterator[U
         )
     # One sentence is too little to tell an encoding by, so those that are not UTF-8 are judged together.
     legacy = list(islice((data for _, data in pairs if data and _is_legacy(data)), 1000))
-    encoding = reading.encoding or (
-        charset.choose(b"\n".join(legacy), f"{place} (its .txt files)") if legacy else None
-    )
+    encoding = reading.encoding
+    if legacy:
+        encoding = charset.choose(b"\n".join(legacy), f"{place} (its .txt files)", encoding)
     for utterance, data in pairs:
         if data is None:
             utterance.problem = utterance.problem or NO_TRANSCRIPT
         else:
-            text = "".join(charset.decode([data], utterance.origin, encoding)).replace("\ufeff", "")
+            text = _decoded(data, utterance.origin, encoding).replace("\ufeff", "")
             utterance.text = " ".join(filter(None, map(str.strip, re.split("[\r\n]", text))))
         yield utterance
+
+
+def _decoded(data: bytes, origin: str, encoding: str | None) -> str:
+    """A word in GB18030 can be valid UTF-8 by chance (谢谢 is лл), but Han in UTF-8 has bytes from E0."""
+    if encoding in ("gb18030", "gbk", "gb2312") and max(data, default=0) < 0xE0 and not _is_legacy(data):
+        return data.decode("gb18030")
+    return "".join(charset.decode([data], origin, encoding))
 
 
 def _is_legacy(data: bytes) -> bool:
