@@ -23,8 +23,8 @@ import soundfile
 
 INDEX = """from asrkit.config.schema import ReadConfig
 from asrkit.data.dataset import scan_dataset
-dataset = scan_dataset(["{}"], ReadConfig(trust_durations=True))
-assert dataset.samples.all() and dataset[len(dataset) - 1].text"""
+dataset = scan_dataset(["{}"], ReadConfig())
+assert dataset.samples[1] and dataset[len(dataset) - 1].text"""
 
 
 def timed(title, *arguments):
@@ -53,7 +53,7 @@ def clips(folder, count):
 
 
 def index(folder, size, _):
-    """First with a file for each line, none of which is opened; then a full check, of 100 real files."""
+    """First with a file for each line, none of which exists; then a full check, of 100 real files."""
     path = write(folder / "a.jsonl", size or 10**6, lambda number: f"wav/{number // 1000}/{number}.wav")
     for title in ("index", "index again"):
         timed(title, "-c", INDEX.format(path))

@@ -153,3 +153,10 @@ def test_swapped_transcripts_rank_worst_under_a_model_that_was_trained_on_them(t
     assert len(ranking) == 120 and len(worst & {row["id"] for row in swapped}) >= (
         4 if objective == "ctc" else 3
     )
+
+
+def test_every_set_of_a_folder_is_checked_under_its_own_name(tmp_path):
+    for name in (names := ["train", "test_net", "test_meeting"]):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        noise(f"data/{name}/a.wav"), (tmp_path / "data" / name / "a.txt").write_text("a")
+    assert {one.name for one in asrkit.check("data").sets} == {f"data/{name}" for name in names}

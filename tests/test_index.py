@@ -11,10 +11,11 @@ from test_audio import chirp
 from test_dataset import decoded, manifest, noise  # noqa: F401
 
 from asrkit.config.schema import ReadConfig
-from asrkit.data import cache, decoder, index, store
+from asrkit.data import cache, decoder, index, store, survey
 from asrkit.data.audio import load_audio
 from asrkit.data.dataset import load_dataset, scan_dataset
 from asrkit.errors import UserError
+from asrkit.files import write_lines
 
 TRUST = ReadConfig(trust_durations=True)
 
@@ -142,3 +143,24 @@ def test_a_corpus_larger_than_the_bound_keeps_its_part_and_evicts_older_ones(tmp
         assert len(misses) <= 2 * 22 and 8 * 32000 < cached_bytes(tmp_path) <= options.cache_gb * 1e9
     shutil.rmtree(tmp_path / "cache")  # The first has lost its pieces to the second, and now both lose all.
     assert all((one.read(row) == signals[row]).all() for one, signals in runs for row in range(30))
+
+
+def test_a_large_corpus_is_trusted_by_default_but_for_a_sample(monkeypatch, caplog):
+    path = manifest(*({"audio": f"gone{number}.wav", "duration": 2} for number in range(10)))
+    assert len(scan_dataset([path], ReadConfig()).problems) == 10 and not caplog.text
+    monkeypatch.setattr(survey, "MANY", 9)
+    monkeypatch.setattr(survey, "SPOT_CHECKS", 2)
+    assert list(scan_dataset([path], ReadConfig()).problems) == [0, 5]
+    assert "8 of its 10 recordings" in caplog.text
+    assert len(scan_dataset([path], ReadConfig(trust_durations=False)).problems) == 10
+    assert len(load_dataset([path]).problems) == 10
+
+
+def test_a_rounded_duration_cuts_nothing(tmp_path):
+    soundfile.write("a.wav", np.zeros(16500), 16000)
+    rows = (
+        {"id": seconds, "audio_filepath": "a.wav", "text": "a", "duration": float(seconds)}
+        for seconds in ("1.0", "0.9")
+    )
+    write_lines(path := tmp_path / "nemo.json", rows)
+    assert load_dataset([path]).samples.tolist() == [16500, 14400]

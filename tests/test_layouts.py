@@ -214,7 +214,7 @@ def test_a_table_is_text_whatever_it_looks_like(separator, tmp_path):
         ("file_name,text,start\na.wav,a,1:30", '"start" must be'),
         ("file_name,text,age\na.wav,a,1\nfile_name,age,text", ":3: a second header"),
         ("id,file,text,Start (ms)\na,a.wav,a,1500", "may select a part of the audio"),
-        ("a.wav,hello", "give a table a header"),
+        ("hello,a.wav", "give a table a header"),
     ],
 )
 def test_an_ambiguous_table_is_refused(text, message, tmp_path):
@@ -307,3 +307,26 @@ def test_transcripts_and_sentences_are_no_corpus(tmp_path):
         "",
     ):
         assert not is_corpus(write(tmp_path / "a", text))
+
+
+@pytest.mark.parametrize("stray", ["li/a", "a"])
+def test_a_folder_that_is_named_like_a_split_hides_no_audio(stray, tmp_path):
+    for name in (stray, "train/b"):
+        write(tmp_path / f"{name}.wav", ""), write(tmp_path / f"{name}.txt", "好")
+    with pytest.raises(UserError, match=f"{stray}.wav is in none"):
+        find_sets(tmp_path, "train")
+    (tmp_path / f"{stray}.txt").unlink()  # Now it may be noise.
+    assert find_sets(tmp_path, "train") == [tmp_path / "train"]
+
+
+@pytest.mark.parametrize("separator", "\t,|")
+def test_a_table_of_audio_and_text_needs_no_header(separator, tmp_path):
+    path = lines(tmp_path / "list.txt", [f"a.wav{separator}你好", f"b c.MP3{separator}007"])
+    assert view(path, "id", "text") == [("a", "你好"), ("b c", "007")]
+    with pytest.raises(UserError, match=":1: 3 cells"):
+        view(lines(path, [separator.join(["a.wav", "li", "你好"])]))
+
+
+def test_funasr_s_results_are_hypotheses(tmp_path):
+    hyp = lines(tmp_path / "hyp.jsonl", ['{"key": "a", "text": "你"}'])
+    assert asrkit.score({"a": "你好"}, hyp).cer.errors == 1

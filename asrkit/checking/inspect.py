@@ -11,7 +11,7 @@ from asrkit.checking.findings import Findings, Misfit, Problem, Summary
 from asrkit.config.overrides import parse
 from asrkit.config.schema import CheckConfig
 from asrkit.data.audio import SAMPLE_RATE
-from asrkit.data.corpora import find_sets, root_sets
+from asrkit.data.corpora import all_sets, find_sets
 from asrkit.data.dataset import Dataset, scan_dataset
 from asrkit.data.frames import encoder_frames, feature_frames
 from asrkit.data.leaks import shared_audio, shared_speakers
@@ -58,12 +58,11 @@ def check(
 
 
 def _sets(given: Sequence[Given], config: CheckConfig) -> list[tuple[str, list[Path]]]:
-    """Each set's name and files. A corpus's folder gives one for each of its splits."""
+    """Each set's name and files. A folder with splits gives all its sets."""
     keys = config.data
-    sets: list[tuple[str, list[Path]]] = []
-    for path in (Path(one) for one in (*given, keys.root) if one is not None):
-        found = {f"{path} ({split})": paths for split in SPLITS if (paths := root_sets(path, split, keys))}
-        sets += found.items() if len(found) > 1 else [(str(path), next(iter(found.values()), [path]))]
+    sets = [
+        (str(path), [path]) for one in (*given, keys.root) if one is not None for path in all_sets(one, keys)
+    ]
     for split in SPLITS:
         if paths := [path for one in getattr(keys, split) for path in find_sets(one, split, keys)]:
             sets.append((f"data.{split}", paths))

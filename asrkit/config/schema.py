@@ -22,7 +22,7 @@ class ReadConfig:
     encoding: str | None = None  # of text files that are neither UTF-8 nor marked by a BOM
     allow_commands: bool = False  # whether a Kaldi `wav.scp` may run its pipes
     cache_gb: float = 50.0  # the most that decoded audio may take on disk; 0 switches that cache off
-    trust_durations: bool = False  # whether a stated length is used without decoding the audio first
+    trust_durations: bool | None = None  # whether a stated length is used without decoding the audio first
 
     def __post_init__(self) -> None:
         check_range("data", self, "cache_gb", 0)

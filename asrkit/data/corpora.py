@@ -51,6 +51,12 @@ def root_sets(root: Given, split: str, options: "ReadConfig | None" = None) -> l
     return roots.chosen((splits or {"train": [path]}).get(split, []), split)
 
 
+def all_sets(given: Given, options: "ReadConfig | None" = None) -> list[Path]:
+    """The set that was given, or every set of a folder's splits, those that may overlap included."""
+    path, splits = _located(given, _reading(options))
+    return list(chain.from_iterable(splits.values())) or [path]
+
+
 def is_corpus(given: Given, options: "ReadConfig | None" = None) -> bool:
     """Whether this is a folder or a list of audio, rather than mere transcripts or sentences."""
     path = Path(os.path.expanduser(given))

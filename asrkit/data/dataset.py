@@ -22,6 +22,7 @@ from asrkit.data.survey import Measure, Survey, measure, survey
 from asrkit.errors import UserError
 
 SLACK = round(END_SLACK * SAMPLE_RATE)
+ROUNDING = SAMPLE_RATE // 20  # A duration this near to its recording's was rounded, and cuts nothing.
 NAMED = 20  # utterances in one message
 _measure_again = functools.lru_cache(maxsize=2**14)(measure)
 
@@ -181,7 +182,9 @@ def _build(indexes: list[Index], options: ReadConfig) -> Dataset:
 def _lengths(index: Index, found: Survey, part: slice) -> tuple[np.ndarray, np.ndarray]:
     """The samples of some rows, and which have a problem. What was measured beats what is stated."""
     recording, start, end = (index.columns[name][part] for name in ("recording", "start", "end"))
-    _, counts, outside = span(found.columns["length"][recording], start, end)
+    length, duration = found.columns["length"][recording], index.columns["duration"][part]
+    whole = (start == 0) & (np.abs(duration * SAMPLE_RATE - length) <= ROUNDING)
+    _, counts, outside = span(length, start, np.where(whole, np.inf, end))
     bad = outside | (counts == 0) | found.columns["damaged"][recording]
     trusted = (found.columns["key"][recording] == 0) & (recording >= 0)
     counts[trusted] = np.rint(index.stated(part)[trusted].clip(0, MAX_SECONDS) * SAMPLE_RATE)

@@ -1,5 +1,6 @@
 """What each recording of a corpus turns out to be, from decoding it once. The findings outlive the audio."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from asrkit.data.source import Source
 from asrkit.errors import UserError
 
 SAVE_SECONDS = 60  # the most work that a kill loses
+MANY, SPOT_CHECKS = 200_000, 100  # recordings: of more than that many, only these are opened by default
 TYPES = ("u8", "i4", "i4", "?", "?", "u8", "u8")
 
 
@@ -62,11 +64,27 @@ def measure(source: Source, key: int, cache: AudioCache) -> Measure:
     )
 
 
-def survey(index: Index, cache: AudioCache, trust: bool) -> Survey:
-    """Measure what is new or changed. With `trust`, only where an utterance has no stated length."""
-    wanted = np.full(len(index.firsts) + 1, not trust)
-    for part in store.chunks(len(index)) if trust else ():
+def _wanted(index: Index, trust: bool | None) -> np.ndarray:
+    """Which recordings to measure: all or, with trust, those of utterances with no stated length."""
+    count = len(index.firsts)
+    if trust is False or (trust is None and count <= MANY):
+        return np.ones(count + 1, bool)
+    wanted = np.zeros(count + 1, bool)
+    for part in store.chunks(len(index)):
         wanted[index.columns["recording"][part][np.isnan(index.stated(part))]] = True
+    if trust is None and not wanted[:-1].all():
+        wanted[:: count // SPOT_CHECKS] = True  # A fault of the whole corpus shows at once.
+        logging.getLogger(__name__).warning(
+            "%s: %d of its %d recordings are taken at their stated lengths and not opened; "
+            "data.trust_durations=false checks them all",
+            *(index.name, count - wanted[:-1].sum(), count),
+        )
+    return wanted
+
+
+def survey(index: Index, cache: AudioCache, trust: bool | None) -> Survey:
+    """Measure what is new or changed."""
+    wanted = _wanted(index, trust)
     wanted[-1] = False
     keys, failures = np.zeros(len(wanted), np.uint64), {}
     for recording in np.flatnonzero(wanted):

@@ -16,7 +16,7 @@ _ALIASES = {"utt": "id"} | dict.fromkeys(("ref", "reference", "hyp", "hypothesis
 def find_header(path: Path, head: Iterable[tuple[int, str]]) -> table.Header | None:
     """The first line that names an id column and a text column, as a corpus's table would."""
     for number, line in head:
-        for separator in "\t,;|":
+        for separator in table.SEPARATORS:
             cells = [folded(cell.strip().strip('"')) for cell in line.split(separator)]
             names = [_ALIASES.get(cell, cell) for cell in cells]
             keys = usual_keys([*names, "file_name"], f"{path}:{number}")

@@ -112,7 +112,7 @@ def _json_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     from asrkit.data.manifest import read_records
 
     for number, record in read_records(path, encoding):
-        name, text = record.pop("id", None), record.pop("text", None)
+        name, text = record.pop("id" if "id" in record else "key", None), record.pop("text", None)
         if type(name) not in (str, int) or not str(name).strip() or not isinstance(text, str):
             raise UserError(f'{path}:{number}: no id or no text; write lines like {{"id": "a", "text": "b"}}')
         yield f"{path}:{number}", str(name).strip(), text, record.pop("speaker", None), record

@@ -133,7 +133,9 @@ def _restore(dataset: Dataset, audio: np.ndarray, pinned: np.ndarray, share: flo
 
 def load_corpora(config: DataConfig, seed: int, run_dir: Path | None = None) -> Corpora:
     paths, (early, pinned) = _paths(config), _begun(run_dir)
-    sets = {"train": scan_dataset(paths["train"], config)}
+    sets = {
+        "train": scan_dataset(paths["train"], replace(config, trust_durations=False) if early else config)
+    }
     sets |= {split: load_scored(paths[split], config) for split in ("dev", "test") if paths[split]}
     audio, first = np.concatenate([_audio(one) for one in sets.values()]), 0
     if pinned is not None and (pinned.dtype, pinned.shape) == (AUDIO, audio.shape):

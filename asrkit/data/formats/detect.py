@@ -116,6 +116,8 @@ def _read_file(path: Path, reading: Reading) -> Iterator[Utterance]:
     head = list(islice(reading.lines(path), HEAD))
     if not head or is_json(head) or ".json" in path.name.lower():
         return jsonl.read(path, reading)  # It names the line that is wrong.
+    if header := table.implied_header(head):  # Not in `file_reader`: transcripts' ids may be file names.
+        return table.read(path, header, reading)
     raise UserError(
         f"{path}: not a known corpus; give a table a header such as file_name,text, put a wav.scp beside "
         f"Kaldi's text, or write lines like {EXAMPLE}"

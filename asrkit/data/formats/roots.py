@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from asrkit.data.formats import aishell, archives, detect
-from asrkit.data.formats.reading import AUDIO, Reading
+from asrkit.data.formats.reading import AUDIO, Reading, audio_by_stem
 from asrkit.errors import UserError
 
 NAMES = {"train": "train|training", "dev": "dev|valid|validation|val", "test": "test|testing|eval"}
@@ -37,11 +37,28 @@ def splits(root: Path, reading: Reading) -> dict[str, list[Path]]:
         folders = _named(root, reading, ("{}/",)) if own.stem == "metadata" else {}
         return _named(root, reading, _SPLIT_FILES) or (folders if len(folders) > 1 else {})
     for folder in filter(os.path.isdir, (root, *(root / name for name in _INNER))):
-        if "train" in (found := _named(folder, reading, (*_FORMS, _LOOSE))):
-            return found
-        if found := _named(folder, reading, _FORMS):
+        if "train" not in (found := _named(folder, reading, (*_FORMS, _LOOSE))):
+            found = _named(folder, reading, _FORMS)
+        if len(found) == 1:
+            _refuse_strays(root, next(iter(found.values())), reading)
+        if found:
             return found
     return {}
+
+
+def _refuse_strays(root: Path, sets: list[Path], reading: Reading) -> None:
+    """A `test/` among folders of audio beside text may be no split, and would hide all the others."""
+    if not sets[0].is_dir() or detect.list_in(sets[0], reading):
+        return
+    inside = set(map(os.path.realpath, sets))
+    for folder, below, names in os.walk(os.path.realpath(root)):
+        below[:] = (name for name in below if name[0] != "." and f"{folder}/{name}" not in inside)
+        texts = {name[:-4] for name in names if name.lower().endswith(".txt")}
+        for stray in (file for stem, file in audio_by_stem(Path(folder), names).items() if stem in texts):
+            raise UserError(
+                f"{sets[0]} is named like a split, but {stray} is in none; rename that folder to read "
+                "everything, or give it alone"
+            )
 
 
 def _named(folder: Path, reading: Reading, forms: tuple[str, ...]) -> dict[str, list[Path]]:

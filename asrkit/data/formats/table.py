@@ -14,6 +14,7 @@ from asrkit.errors import UserError
 COMMON_VOICE = Keys(
     None, "path", "sentence", start=None, end=None, channel=None, speaker="client_id", any_tag=True
 )
+SEPARATORS = "\t,;|"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _NAMES_AUDIO = re.compile(rf"(?i)\n.*\.({'|'.join(suffix[1:] for suffix in AUDIO)})\b")
 
@@ -31,7 +32,7 @@ class Header:
 def find_header(path: Path, head: Lines) -> Header | None:
     """The first line that names an audio column and a text column. What lies above it is a title."""
     for number, line in head:
-        for separator in "\t,;|":
+        for separator in SEPARATORS:
             names = [folded(cell.strip().strip('"')) for cell in line.split(separator)]
             voice = separator == "\t" and {"path", "sentence"} <= {*names}
             voice = voice and ("client_id" in names or (path.parent / "clips").is_dir())
@@ -39,6 +40,15 @@ def find_header(path: Path, head: Lines) -> Header | None:
                 if twice := [name for name in set(names) if name and names.count(name) > 1]:
                     raise UserError(f"{path}:{number}: two columns are named {min(twice)}; remove one")
                 return Header(number, separator, names, keys)
+    return None
+
+
+def implied_header(head: list[tuple[int, str]]) -> Header | None:
+    """For a table that has none, if each line starts with an audio file. The other column is its text."""
+    for separator in SEPARATORS:
+        cells = [line.partition(separator) for _, line in head]
+        if all(found and first.strip(' "').lower().endswith(AUDIO) for first, found, _ in cells):
+            return Header(0, separator, ["file_name", "text"], Keys(None, "file_name", "text"))
     return None
 
 
