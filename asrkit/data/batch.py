@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
@@ -66,11 +66,12 @@ class Loader:
         seed: int,
         workers: int | None = None,
         options: ReadConfig | None = None,
+        stage: Callable[[np.ndarray], np.ndarray] = np.asarray,  # puts a wave where the device reads it best
     ):
         self.data, self.augment, self.subsampling, self.seed = data, augment, subsampling, seed
         share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.workers = workers or min(max(share - 1, 1), MAX_WORKERS)
-        self.acoustics = Acoustics(augment, options)
+        self.acoustics, self.stage = Acoustics(augment, options), stage
         self._lost: list[dict[str, str]] = []
 
     def example(self, index: int, epoch: int, draw: int, group: int) -> Example:
@@ -78,7 +79,7 @@ class Loader:
         rng = np.random.default_rng([*seed, 1])
         speed = 1 + self.augment.speed * rng.uniform(-1, 1)
         pitch = speed * (1 + self.augment.warp * rng.uniform(-1, 1))
-        wave = self.acoustics(self.data.dataset.read(index), rng)
+        wave = self.stage(self.acoustics(self.data.dataset.read(index), rng))
         # Speed up only as far as the transcript still fits.
         fewest_hops = (int(self.data.needed[index]) - 1) * self.subsampling
         tempo = min(speed, max(1.0, (len(wave) - WINDOW) / (HOP * (fewest_hops + 0.5))))
