@@ -56,6 +56,17 @@ def test_an_utterance_too_long_for_memory_is_recomputed(corpus):
     )  # It was cut no finer than it had to be.
 
 
+@pytest.mark.parametrize(("loss", "factor"), [(1.0, 0.5), (torch.nan, 1)])
+def test_only_an_overflow_lowers_the_loss_scale(corpus, loss, factor):
+    optimizer = make_job(corpus, "objective=ctc", "train.precision=fp16").stepper.optimizer
+    before = optimizer.scaler.get_scale()
+    for _ in range(2):
+        for one in optimizer.parameters:
+            one.grad = torch.full_like(one, torch.nan)
+        optimizer.step([torch.tensor(loss)])
+    assert optimizer.scaler.get_scale() == before * factor**2
+
+
 def test_several_bad_updates_in_a_row_stop_the_run(corpus, tmp_path, monkeypatch, capsys):
     backward, bad = Stepper.backward, iter([0, 1, 1, 0, 1, 1, 1])
 

@@ -155,7 +155,7 @@ class Trainer:
         clock, audio = 0 if ranks.rank() else self._clock(), sum(one.seconds for one in batch)
         notes = [clock, audio, waited / ranks.size(), any(vars(news).values())]
         seconds, audio, waited, eventful = self.stepper.reduce(result, notes)
-        norm = self.stepper.optimizer.step()
+        norm = self.stepper.optimizer.step(result.sums.values())
         self.weights.blend(1 / max(1.0, self.config.average * step))  # Its memory is this share of the run.
         state.window.audio_seconds += audio
         state.window.waited += waited

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -97,8 +98,11 @@ class Optimizer:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def step(self) -> float:
-        """Clip and apply the gradient, and return its norm. One that is not finite is not applied."""
+    def step(self, losses: Iterable[torch.Tensor] = ()) -> float:
+        """Clip and apply the gradient, and return its norm. One that is not finite is not applied.
+
+        fp16's scale is blamed only if the `losses` are finite, or a bad utterance would halve it every epoch.
+        """
         if not (grads := [one.grad for one in self.parameters if one.grad is not None]):
             return 0.0
         for part in self.parts:
@@ -109,7 +113,8 @@ class Optimizer:
                 torch._foreach_mul_(grads, self.config.clip / norm)
             for part in self.parts:
                 part.step()
-        self.scaler.update()
+        blameless = not math.isfinite(norm) and not all(one.isfinite() for one in losses)
+        self.scaler.update(self.scaler.get_scale() if blameless else None)
         return norm
 
     def state_dict(self) -> dict[str, Any]:

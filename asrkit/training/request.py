@@ -81,7 +81,7 @@ def inherit(config: Config, asked: Request, stored: Identity) -> Config:
     if stored.request and stored.request.presets != asked.presets:
         return config
     own, values = _own_keys(asked, stored.request) | {*HARMLESS, *BY_CONTENT}, asdict(config)
-    notes = []
+    notes: list[str] = []
     for key, new in flat(values).items():
         if json.dumps(kept := _merged(key, stored.config[key], new, own)) != json.dumps(new):  # order too
             put(values, key, None)  # Or dictionaries would be merged.

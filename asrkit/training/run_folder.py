@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
-from asrkit.config.schema import Config
+from asrkit.config.schema import OWN_LM, Config
 from asrkit.errors import UserError
 from asrkit.files import read_text, write_lines
 from asrkit.training.checkpoints import Checkpoints, sync
@@ -30,6 +30,7 @@ from asrkit.training.monitor import say
 
 RESULTS = ("model", "config.yaml", "metrics.jsonl", "results.*", "*.hyp.jsonl")
 OUTPUTS = (*RESULTS, "tensorboard", "checkpoint*.pt", "skipped.jsonl", "held_out.jsonl", "lengths.npy")
+LM_KEYS = ("lm.", "decode.lm", "data.encoding")  # The run's LM is built again if one of them changes.
 REMEDY = "give another run_dir, or delete that one"
 
 
@@ -67,9 +68,11 @@ class RunFolder:
             for key in stored.changed(self._asked)
             if key not in free and (self.finished or not key.startswith(UNTIL_FINISHED))
         ]:
-            remedy = (
-                "finish it first, and then lengthen it" if longer and set(keys) <= set(BUDGET) else REMEDY
-            )
+            remedy = REMEDY
+            if longer and set(keys) <= set(BUDGET):
+                remedy = "finish it first, and then lengthen it"
+            elif all(key.startswith(("lm.", "decode.")) for key in keys):
+                remedy = "it is finished, so decode it differently with asrkit tune or evaluate"
             raise UserError(f"{self.path}: holds another run ({stored.explain(keys, self._asked)}); {remedy}")
 
     def _results_belong_to(self, stored: Identity) -> bool:
@@ -129,8 +132,8 @@ class RunFolder:
                 self._keep_results(self.stored)
             if shown := self.stored.explain([key for key in changed if key != "run_dir"], self._asked):
                 say(f"Going on with changed settings: {shown}.")
-        if any(key.startswith("lm.") for key in changed):  # First, so that no stale LM outlives a kill.
-            self.lm.unlink(missing_ok=True)
+        if resolved.decode.lm == OWN_LM and any(key.startswith(LM_KEYS) for key in changed):
+            self.lm.unlink(missing_ok=True)  # First, so that no stale LM outlives a kill.
         Identity(given, flat(asdict(resolved)), data, self.extensions, request).save(self.identity)
         sync(self.identity, self.path)
 
