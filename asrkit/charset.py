@@ -58,13 +58,22 @@ def choose(sample: bytes, place: str, named: str | None = None, line: int = 1) -
 
     # Much else decodes as GB18030, so it must beat some rivals. A few Chinese words would pass for Korean.
     lines = b"\n".join([one for one in sample.splitlines() if not one.isascii()][:100])
-    rivals = ["cp1252", "cp932", "cp949"] if sum(byte > 127 for byte in lines) > 400 else ["cp1252"]
-    best = from_bytes(lines, cp_isolation=["gb18030", *rivals]).best()
-    if not best or best.encoding != "gb18030":
+    short = sum(byte > 127 for byte in lines) <= 400
+    best = from_bytes(
+        lines, cp_isolation=["gb18030", "cp1252", *(() if short else ("cp932", "cp949"))]
+    ).best()
+    words = "".join(char for char in str(best) if not char.isascii())
+    if not best or best.encoding != "gb18030" or (short and not _everyday_chinese(words)):
         cause = f"{place}: holds NUL bytes" if b"\0" in sample else f"{place}:{line}: not UTF-8 text"
         raise UserError(f"{cause}; {_REMEDY}")
-    words = "".join(char for char in str(best) if not char.isascii())[:10]
     logging.getLogger(__name__).warning(
-        "%s: read as GB18030 (%s); if not so, set data.encoding", place, words
+        "%s: read as GB18030 (%s); if not so, set data.encoding", place, words[:10]
     )
     return "gb18030"
+
+
+def _everyday_chinese(text: str) -> bool:
+    """Mostly GB2312's punctuation and Han rows, and in a sentence some from row C9 on, where Hangul ends."""
+    rows = text.encode("gb2312", "ignore")[::2]
+    usual = sum(row in (0xA1, 0xA3) or row >= 0xB0 for row in rows)
+    return usual >= 0.8 * len(text) and (len(text) < 10 or max(rows) >= 0xC9)

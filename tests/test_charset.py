@@ -111,3 +111,9 @@ def test_the_setting_reaches_hotwords(tmp_path):
     with pytest.raises(UserError, match=r"data\.encoding"):
         asrkit.load(model, {"decode.hotwords": hotwords})
     asrkit.load(model, {"decode.hotwords": hotwords, "data.encoding": "big5"})
+
+
+@pytest.mark.parametrize("encoding", OTHERS)
+def test_one_line_of_another_encoding_is_not_taken_for_chinese(read, encoding):
+    with pytest.raises(UserError, match="data.encoding"):
+        read(OTHERS[encoding].splitlines()[0].encode(encoding))
