@@ -89,6 +89,14 @@ def test_the_gpu_kernel_accepts_our_call(size):
         assert attend_unpadded(q, q, q, torch.empty(5, dtype=torch.int32, device="meta"), 40).shape == q.shape
 
 
+def test_the_gpus_branches_compile_without_a_break():
+    encoder, counter = Encoder(SHAPE).to("meta", torch.bfloat16), CompileCounterWithBackend("aot_eager")
+    encoder.compiled = CompiledLayers(encoder, np.arange(20, 61), backend=counter)
+    features = Packed(torch.empty(300, 80, device="meta").bfloat16(), Layout([100, 200], "meta"))
+    encoder(features)[-1].values.sum().backward()
+    assert counter.frame_count == 1 and all(one.grad is not None for one in encoder.parameters())
+
+
 def test_what_cannot_be_compiled_is_refused(corpus):
     with pytest.raises(asrkit.UserError, match="relative positions"):
         make_job(corpus, "model.positions=relative", "train.compile=true")

@@ -40,6 +40,14 @@ def test_a_replaced_vocabulary_keeps_rows_by_token(trained, corpus, renamed, cap
         assert torch.equal(job.network.get_parameter(name)[here], source.network.get_parameter(name)[there])
 
 
+def test_keys_that_a_kept_tokenizer_ignores_are_named(trained, corpus, capsys):
+    given = [f"init={trained.run_dir}", "text.lowercase=false", "tokenizer.kind=bpe"]
+    make_job(corpus, *given)
+    assert "Not used: text.lowercase, tokenizer.kind." in capsys.readouterr().err
+    assert not make_job(corpus, *given, "finetune.vocabulary=replace").tokenizer.normalizer.lowercase
+    assert "Not used" not in capsys.readouterr().err
+
+
 def test_frozen_layers_have_no_backward_pass(trained, corpus):
     job = make_job(corpus, f"init={trained.run_dir}", "finetune.layers=1")
     tracked = []

@@ -1,5 +1,7 @@
 """`make gpu` runs these, and then a short benchmark."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 import torch
@@ -44,6 +46,29 @@ def test_the_gradient_is_the_cpus(corpus, precision, tolerance):
 def test_accumulation_is_exact(corpus):
     fp32 = ["device=cuda", "train.precision=fp32"]
     assert difference(update(corpus, *fp32, "train.accumulate=4"), update(corpus, *fp32)) < 1e-5
+
+
+@pytest.mark.parametrize("more", ["train.accumulate=1", "train.accumulate=3", "finetune.layers=1"])
+@pytest.mark.parametrize("mode", ["true", "graphs"])
+def test_compiled_updates_give_the_eager_gradients(trained, corpus, mode, more):
+    """Several, since a CUDA graph is first warmed up, then recorded, and only then replayed."""
+    if torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("compiling needs Ampere")
+    torch.compiler.reset()
+    given = [f"init={trained.run_dir}", "device=cuda", "model.dropout=0", "train.batch_seconds=30", more]
+    eager, compiled = (make_job(corpus, *given, *EXTRAS, f"train.compile={on}") for on in ("false", mode))
+    batches = [eager.loader.load(one) for one in islice(eager.plan.updates(), 2)]
+    for number, batch in enumerate(batches * 3):
+        for job in (eager, compiled):
+            job.stepper.optimizer.schedule(0.3)
+            job.stepper.backward(batch, 0.3, diagnose=number == 4)
+        assert difference(gradient(compiled), gradient(eager)) < 0.1
+    assert compiled.network.encoder.compiled._seen
+
+
+def test_the_loader_pins_its_waves(corpus):
+    batch = first_batch(make_job(corpus, "device=cuda"))
+    assert all(torch.as_tensor(example.wave).is_pinned() for example in batch)
 
 
 @pytest.mark.parametrize("beam", [1, 10])

@@ -115,4 +115,6 @@ def test_it_is_fine_tuned_with_new_tokens_and_heads(published, corpus, tmp_path,
     assert "New: attention, paraformer, 6 tokens. Frozen: the stem and 1 of 2" in capsys.readouterr().err
     old, new = (asrkit.load(one).network.state_dict() for one in (published[0], run))
     moved = {name for name in old if name.startswith("encoder") and not torch.equal(old[name], new[name])}
+    for later in (model_dir(published[0]), run.run_dir):
+        assert compose([f"init={later}"]).optim.name == "adamw"
     assert moved == {name for name in old if name.startswith("encoder.layers.1.")}

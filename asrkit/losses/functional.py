@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asrkit.model.device import put
 from asrkit.model.layout import Layout, Packed
 from asrkit.text import BLANK
 
@@ -91,25 +92,30 @@ def pairs(labels: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return together & same & ~np.eye(len(labels), dtype=bool), together & ~same
 
 
+def _anchored(vectors: Tensor, anchors: Tensor, *masks: Tensor) -> list[Tensor]:
+    """The anchors' rows of each. The masks are on the host, so a GPU is not asked how many there are."""
+    rows, device = anchors.nonzero()[:, 0], vectors.device
+    return [vectors[put(rows, device)], *(put(mask[rows], device) for mask in masks)]
+
+
 def triplet(vectors: Tensor, positive: Tensor, negative: Tensor, margin: float, mining: str) -> Tensor:
     """Over anchors with a positive and a negative: the hardest triplet's hinge, or the mean of all."""
     anchors = positive.any(1) & negative.any(1)
-    distance = torch.cdist(vectors[anchors], vectors, compute_mode="donot_use_mm_for_euclid_dist")
-    positive, negative = positive[anchors], negative[anchors]
+    anchor, other = put(positive[anchors].nonzero(), vectors.device).T
+    own, positive, negative = _anchored(vectors, anchors, positive, negative)
+    distance = torch.cdist(own, vectors, compute_mode="donot_use_mm_for_euclid_dist")
     if not len(distance):
         return distance.sum()
     if mining == "hard":
         farthest = distance.masked_fill(~positive, 0).amax(1)
         return F.relu(farthest - distance.masked_fill(~negative, torch.inf).amin(1) + margin).sum()
-    anchor, other = positive.nonzero(as_tuple=True)
     hinges = F.relu(distance[anchor, other, None] - distance[anchor] + margin) * negative[anchor]
     return (hinges.sum(1) / (positive.sum(1) * negative.sum(1))[anchor]).sum()
 
 
 def contrastive(vectors: Tensor, positive: Tensor, negative: Tensor, temperature: float) -> Tensor:
     """Supervised contrastive loss, over anchors with a positive."""
-    anchors = positive.any(1)
-    positive, others = positive[anchors], (positive | negative)[anchors]
-    logits = vectors[anchors] @ vectors.T / temperature
+    own, positive, others = _anchored(vectors, positive.any(1), positive, positive | negative)
+    logits = own @ vectors.T / temperature
     attracted = (logits * positive).sum(1) / positive.sum(1)
     return (logits.masked_fill(~others, -torch.inf).logsumexp(1) - attracted).sum()

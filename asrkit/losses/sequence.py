@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from asrkit.config.checks import check_range, check_weights
@@ -14,6 +13,7 @@ from asrkit.errors import UserError
 from asrkit.losses import functional
 from asrkit.losses.outputs import Outputs
 from asrkit.losses.term import Setup, Term
+from asrkit.model.device import put
 from asrkit.text import BLANK
 
 PER_TOKEN = ("tokens", "frames", "utterances")
@@ -64,7 +64,7 @@ class Quantity(Term):
     reads = ("paraformer",)
 
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        return (outputs.cif_weights.sum(1) - outputs.layout.put(outputs.tokens.layout.lengths)).abs().sum()
+        return (outputs.cif_weights.sum(1) - outputs.tokens.layout.sizes).abs().sum()
 
 
 @dataclass
@@ -88,7 +88,7 @@ class CrossEntropy(Term):
             raise UserError(f"{self.key}.class_weights: every class that is drawn has weight 0")
 
     def cross_entropy(self, log_probs: Tensor, targets: Tensor) -> Tensor:
-        weights = torch.as_tensor(self.weights).to(log_probs) if self.class_weights else None
+        weights = put(self.weights, log_probs.device).to(log_probs) if self.class_weights else None
         return functional.cross_entropy(log_probs, targets, weights, self.smoothing, self.focal)
 
 

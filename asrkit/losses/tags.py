@@ -18,6 +18,7 @@ from asrkit.losses import functional
 from asrkit.losses.outputs import Outputs
 from asrkit.losses.sequence import CrossEntropy
 from asrkit.losses.term import Setup, Term
+from asrkit.model.device import put
 from asrkit.model.spec import TagSpec
 
 
@@ -77,9 +78,10 @@ class TagTerm(Term):
         return len(self.targets(batch)[0])
 
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        rows, targets = self.targets(batch)
-        scores = outputs.network.tag_heads[self.field](outputs.embeddings(self.field)[rows])
-        return self.score_loss(scores, torch.as_tensor(targets).to(scores))
+        vectors = outputs.embeddings(self.field)
+        rows, targets = (put(one, vectors.device) for one in self.targets(batch))
+        scores = outputs.network.tag_heads[self.field](vectors[rows])
+        return self.score_loss(scores, targets.to(scores))
 
     def score_loss(self, scores: Tensor, targets: Tensor) -> Tensor:
         raise NotImplementedError
@@ -169,7 +171,7 @@ class Bce(TagTerm):
         if self.binary:
             scores = scores[:, self._positive] - scores[:, 1 - self._positive]
             targets = targets[:, self._positive]
-        weight = scores.new_tensor(self.pos_weight)
+        weight = scores.new_full((), self.pos_weight)
         return F.binary_cross_entropy_with_logits(scores, targets, pos_weight=weight, reduction="sum")
 
 
@@ -212,8 +214,8 @@ class PairTerm(TagTerm):
 
     def compared(self, outputs: Outputs, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         rows, positive, negative = self.pairs(batch)
-        put = outputs.layout.put
-        return F.normalize(outputs.embeddings(self.field)[rows]), put(positive), put(negative)
+        vectors = F.normalize(outputs.embeddings(self.field)[outputs.layout.put(rows)])
+        return vectors, torch.from_numpy(positive), torch.from_numpy(negative)
 
 
 @dataclass

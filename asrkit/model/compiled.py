@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ MAX_GRAPHS = 12  # Each takes some seconds to compile; further shapes run uncomp
 def check_compilable(encoder: Encoder, device: torch.device, precision: torch.dtype, graphs: bool) -> None:
     if graphs and (device.type != "cuda" or encoder.recompute):
         raise UserError("train.compile=graphs: needs a GPU, and no train.recompute; use train.compile=true")
-    if device.type == "cpu" and not shutil.which(os.environ.get("CXX", "c++")):
+    if not shutil.which(os.environ.get("CXX", "c++")):
         raise UserError("train.compile: needs a C++ compiler; install one, or drop this key")
+    if device.type == "cuda" and not find_spec("triton"):
+        raise UserError("train.compile: a GPU needs the triton package; install it, or drop this key")
     if encoder.shape.positions != "rotary":
         raise UserError("train.compile: relative positions need padded attention; drop this key")
     if device.type == "cuda" and (
@@ -37,7 +40,8 @@ class CompiledLayers:
         self.typical, self.longest = int(frames.mean()), int(frames.max())
         self._seen: set[tuple[object, ...]] = set()
         self._graphs = graphs
-        self._grads = {one: torch.zeros_like(one) for one in encoder.layers.parameters() if graphs}
+        trained = [one for one in encoder.layers.parameters() if graphs and one.requires_grad]
+        self._grads = {one: torch.zeros_like(one) for one in trained}
         # On a CPU, PyTorch's own random numbers are quicker than the compiler's.
         options: Any = {"triton.cudagraphs": graphs, "fallback_random": encoder.stem.out.weight.is_cpu}
         self._forward = torch.compile(
@@ -65,14 +69,8 @@ class CompiledLayers:
 
     def __call__(self, layer: ConformerLayer, x: Tensor, layout: Rows, positions: Tensor) -> Tensor:
         assert isinstance(layout, StaticLayout)
-        shape = (
-            len(x),
-            len(layout.sizes),
-            layout.longest,
-            x.dtype,
-            x.requires_grad,
-            layer.norm.weight.requires_grad,
-        )
+        tracked = x.requires_grad, layer.norm.weight.requires_grad
+        shape = len(x), len(layout.sizes), layout.longest, x.dtype, *tracked
         if len(self._seen) < MAX_GRAPHS:
             self._seen.add(shape)
         if shape not in self._seen:

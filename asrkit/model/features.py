@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.frames import HOP, MELS, WINDOW, feature_frames
-from asrkit.model.layout import Layout, Packed
+from asrkit.model.layout import Layout, Packed, round_up
 from asrkit.model.linear import linear
 
 FFT = 512
@@ -95,12 +95,14 @@ class LogMel(nn.Module):
 
         The window is zero at a frame's first sample, so leaving that one out changes only the phase.
         """
-        shaped = frames.new_zeros(len(frames), FFT)
-        emphasised = torch.sub(frames[:, 1:], frames[:, :-1], alpha=PREEMPHASIS, out=shaped[:, : WINDOW - 1])
+        count = len(frames)  # A GPU plans its transform anew for each count, so it gets only a few.
+        shaped = frames.new_zeros(count if frames.is_cpu else round_up(count, 4 * CPU_BLOCK), FFT)
+        emphasised = shaped[:count, : WINDOW - 1]
+        torch.sub(frames[:, 1:], frames[:, :-1], alpha=PREEMPHASIS, out=emphasised)
         if self.kaldi:
             emphasised.sub_(frames.mean(1, keepdim=True), alpha=1 - PREEMPHASIS)
         emphasised.mul_(self.window)
-        return torch.view_as_real(torch.fft.rfft(shaped)).flatten(1)
+        return torch.view_as_real(torch.fft.rfft(shaped)[:count]).flatten(1)
 
     def bands(self, spectra: Tensor) -> Tensor:
         power = linear(spectra.square_(), self.bank)

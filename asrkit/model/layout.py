@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from asrkit.data.frames import encoder_frames
+from asrkit.model.device import put
 
 
 class Layout:
@@ -29,11 +30,7 @@ class Layout:
         return len(self.lengths)
 
     def put(self, array: np.ndarray | Tensor) -> Tensor:
-        """The array on the device. Only a copy from pinned memory lets the host run on meanwhile."""
-        tensor = torch.as_tensor(array)
-        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(
-            self.device, non_blocking=True
-        )
+        return put(array, self.device)
 
     @cached_property
     def sizes(self) -> Tensor:

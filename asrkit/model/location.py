@@ -7,6 +7,7 @@ import sys
 import tempfile
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from asrkit.errors import UserError
 from asrkit.extras import require
@@ -16,7 +17,7 @@ from asrkit.files import cache_dir, read_text
 HUB_NAME = re.compile(r"nvidia/parakeet-ctc-[\w.-]+")
 
 
-def _config(folder: Path) -> dict[str, object]:
+def _config(folder: Path) -> dict[str, Any]:
     """Empty if it cannot be read: whoever opens the model says why."""
     try:
         return dict(json.loads(read_text(folder / "config.json")))
@@ -28,14 +29,21 @@ def _on_hub(path: str | os.PathLike[str]) -> bool:
     return bool(HUB_NAME.fullmatch(os.fspath(path))) and not os.path.exists(path)
 
 
-def is_published(path: str | os.PathLike[str]) -> bool:
+def _is_foreign(path: str | os.PathLike[str]) -> bool:
     """Whether it is a hub name, or a folder that `transformers` saved."""
     return _on_hub(path) or "model_type" in _config(Path(path).expanduser())
 
 
+def is_published(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a published model, even a converted or fine-tuned one: those fold a BatchNorm."""
+    given = Path(path).expanduser()
+    shape = (_config(given) or _config(given / "model")).get("shape")
+    return _is_foreign(path) or (isinstance(shape, dict) and shape.get("conv_norm") == "none")
+
+
 def model_dir(path: str | os.PathLike[str]) -> Path:
     """The folder itself, the one inside a run folder, or the converted copy of a published model."""
-    if is_published(path):
+    if _is_foreign(path):
         return _converted(os.fspath(path))
     given = Path(path).expanduser()
     for folder in (given, given / "model"):

@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
 
 
 def _sequences(bounds: Tensor, *packed: Tensor) -> Iterator[list[Tensor]]:
@@ -61,9 +62,7 @@ def attend_unpadded(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: in
     """[rows, heads, head size] in and out. Sequence i has the rows from bounds[i] to bounds[i + 1]."""
     if q.is_cpu:
         return _forward(q, k, v, bounds)[0]
-    from torch.nn.attention.varlen import varlen_attn
-
-    size = q.shape[-1]
+    size, v = q.shape[-1], v.contiguous()  # Its gradient will be so, and a kernel may assume one layout.
     if size % 8:  # The kernel takes only such sizes.
         q, k, v = (F.pad(one, (0, -size % 8)) for one in (q, k, v))
     return cast(Tensor, varlen_attn(q, k, v, bounds, bounds, longest, longest, scale=size**-0.5))[..., :size]

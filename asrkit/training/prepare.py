@@ -1,6 +1,7 @@
 """From a config and its corpora to everything that the loop needs."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from asrkit.decode.evaluation import sample, waves
 from asrkit.losses.combiner import Combiner
 from asrkit.losses.registry import build_terms, expand_fields, heads
 from asrkit.losses.term import Setup
-from asrkit.model.device import choose_device
+from asrkit.model.device import choose_device, pinned
 from asrkit.model.folder import load_model
 from asrkit.model.location import model_dir
 from asrkit.model.network import Network
@@ -90,6 +91,8 @@ def _fill_in(config: Config, corpora: Corpora, source: Source) -> tuple[Config, 
     if source:
         config = replace(config, model=warm_start.inherit_shape(config.model, source[0]))
     if known:
+        if unused := ", ".join(warm_start.unused_keys(config, known)):
+            say(f"Not used: {unused}. The init model's tokenizer is kept unless finetune.vocabulary=replace.")
         config = replace(config, text=known.normalizer)
     tokenizer = _tokenizer(config, corpora.train, known)
     data = TrainSet.encode(corpora.train, tokenizer)
@@ -152,7 +155,8 @@ def prepare(config: Config, corpora: Corpora) -> Job:
 
     assert config.train.batch_seconds
     plan = Plan(sampler, data.seconds, config.train.batch_seconds, config.seed)
-    loader = Loader(data, config.augment, shape.subsampling, config.seed, config.train.workers, config.data)
+    workers, stage = config.train.workers, partial(pinned, device=stepper.device)
+    loader = Loader(data, config.augment, shape.subsampling, config.seed, workers, config.data, stage)
     if any(term.digest for term in terms.values()):
         stepper.probe(loader.load(next(plan.updates()))[: max(4, sampler.group)])
     stressed = emphasis(plan, terms, data.dataset.corpus, corpora.names)

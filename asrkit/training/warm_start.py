@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from torch import Tensor
 
 from asrkit.config.model import ModelConfig
+from asrkit.config.schema import Config
 from asrkit.errors import UserError
 from asrkit.model.folder import assemble
 from asrkit.model.network import Network
@@ -26,6 +27,17 @@ def inherit_shape(given: ModelConfig, source: Network) -> ModelConfig:
                 f"model.{name}={value}: the init model has {shape[name]}; use model=auto or that value"
             )
     return ModelConfig(**shape)
+
+
+def unused_keys(config: Config, known: Tokenizer) -> list[str]:
+    """The `text` and `tokenizer` keys that were set, but to which a kept tokenizer pays no heed."""
+    plain, own = Config(), asdict(known.normalizer)
+    return [
+        f"{section}.{key}"
+        for section in ("text", "tokenizer")
+        for key, value in asdict(getattr(config, section)).items()
+        if value not in (getattr(getattr(plain, section), key), own.get(key))
+    ]
 
 
 def extend(tokenizer: Tokenizer, texts: Iterable[str]) -> Tokenizer:
