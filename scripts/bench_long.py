@@ -23,7 +23,7 @@ import asrkit
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.corpora import find_sets
 from asrkit.data.dataset import load_dataset
-from asrkit.decode.words import split_words
+from asrkit.decode.timing.words import split_words
 
 
 def join(waves, path, seconds, gap, snr=None):

@@ -9,8 +9,8 @@ from tones import PITCHES, say
 
 import asrkit
 from asrkit.decode import transcript
+from asrkit.decode.cutting.pieces import pieces
 from asrkit.decode.encoded import Encoded
-from asrkit.decode.pieces import pieces
 from asrkit.model.encoder import Encoder
 
 
@@ -131,6 +131,17 @@ def test_running_out_of_gpu_memory_halves_the_batch(trained, corpus, monkeypatch
     room = 0
     with pytest.raises(asrkit.UserError, match="device=cpu"):
         recognizer.recognize(files, timestamps=True)
+
+
+@pytest.mark.parametrize("seconds", [8, 60])
+def test_speech_as_weak_as_a_noise_is_heard(seconds):
+    wave = speech(40, 0.8)[0][: 16000 * seconds]
+    noise = np.random.default_rng(0).normal(0, 0.28, 16000 * 30 + len(wave)).astype(np.float32)
+    assert not any(place.silent for place in places([wave + noise[: len(wave)]]))
+    found = places([np.pad(wave, (0, 16000 * 30)) + noise])
+    assert (
+        seconds - 1 < min(place.start for place in found if place.silent) < seconds + 4 and found[-1].silent
+    )
 
 
 @pytest.mark.parametrize("count", [3, 30])

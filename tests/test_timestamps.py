@@ -13,12 +13,12 @@ from tones import PITCHES
 
 import asrkit
 from asrkit.config.schema import METHODS
-from asrkit.decode import subtitles, viterbi
-from asrkit.decode.frames import Frames, placed
-from asrkit.decode.pieces import Place
-from asrkit.decode.spans import Span, Spans
+from asrkit.decode.cutting.pieces import Place
+from asrkit.decode.timing import subtitles, viterbi
+from asrkit.decode.timing.frames import Frames, placed
+from asrkit.decode.timing.spans import Span, Spans
+from asrkit.decode.timing.words import split_words, time_hypothesis, time_text
 from asrkit.decode.transcript import Transcript
-from asrkit.decode.words import split_words, time_hypothesis, time_text
 from asrkit.text import Normalizer, Tokenizer
 
 

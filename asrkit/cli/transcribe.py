@@ -114,7 +114,7 @@ def _json(file: str, result: "Transcript") -> Iterator[str]:
 
 
 def _render(kind: str, file: str, result: "Transcript") -> Iterable[str]:
-    from asrkit.decode.subtitles import srt, vtt
+    from asrkit.decode.timing.subtitles import srt, vtt
 
     if kind in ("srt", "vtt"):
         return [] if result.error else srt(result) if kind == "srt" else vtt(result)

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.plan import cut
-from asrkit.decode.frames import Frames, fired, placed
+from asrkit.decode.cutting.pieces import Place, pieces
 from asrkit.decode.hypothesis import Hypothesis
-from asrkit.decode.pieces import Place, pieces
 from asrkit.decode.settings import Search
+from asrkit.decode.timing.frames import Frames, fired, placed
 from asrkit.errors import UserError
 from asrkit.model.ctc_head import ctc_clock, ctc_greedy
 from asrkit.model.layout import Layout, Packed

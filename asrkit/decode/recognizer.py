@@ -11,12 +11,12 @@ import numpy as np
 from asrkit.config.schema import InferenceConfig
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.decode.encoded import Encoded, encode, has_times
-from asrkit.decode.frames import Frames
 from asrkit.decode.hypothesis import Hypothesis
 from asrkit.decode.settings import Tuned, lm_path, resolve
 from asrkit.decode.sources import Audio, Blocks, PathLike, blocks, is_one, read_ahead
+from asrkit.decode.timing.frames import Frames
+from asrkit.decode.timing.words import time_text
 from asrkit.decode.transcript import Collector, TagCollector, Transcript
-from asrkit.decode.words import time_text
 from asrkit.errors import UserError
 from asrkit.model.device import choose_device
 from asrkit.model.folder import load_model

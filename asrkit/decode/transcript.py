@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from asrkit.decode.cutting.pieces import Place
 from asrkit.decode.encoded import Encoded
 from asrkit.decode.hypothesis import Hypothesis
-from asrkit.decode.pieces import Place
-from asrkit.decode.spans import Span, Spans
-from asrkit.decode.words import time_hypothesis
+from asrkit.decode.timing.spans import Span, Spans
+from asrkit.decode.timing.words import time_hypothesis
 from asrkit.text import Tokenizer
 
 

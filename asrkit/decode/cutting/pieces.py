@@ -11,8 +11,8 @@ import numpy as np
 
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.frames import HOP
-from asrkit.decode.levels import drowned, measure, steady
-from asrkit.decode.phrases import find_phrases, margin
+from asrkit.decode.cutting.levels import measure, steady
+from asrkit.decode.cutting.phrases import find_phrases, margin
 
 WINDOW = 18_000  # hops that are cut at a time
 OVERLAP = 400  # hops, at most
@@ -77,18 +77,17 @@ def pieces(blocks: Iterable[np.ndarray], seconds: float, overlap: bool = True) -
 
 def _cut(wave: np.ndarray, limit: int, overlap: bool) -> list[Place]:
     """One window, in hops."""
-    levels = measure(wave)
+    levels, sounding = measure(wave)
 
     def piece(start: int, end: int, overlaps: bool = False) -> Place:
         size = (end * HOP if end < len(levels) else len(wave)) - start * HOP
         return Place(start * HOP, size, overlaps=overlaps)
 
     def silence(start: int, end: int) -> list[Place]:
-        places = (piece(at, min(at + limit, end)) for at in range(start, end, limit))
-        return [one._replace(silent=not drowned(wave[one.first :][: one.size])) for one in places]
+        return [piece(at, min(at + limit, end))._replace(silent=True) for at in range(start, end, limit)]
 
     found, reached = [], 0
-    for start, end in find_phrases(levels, limit):
+    for start, end in find_phrases(levels, sounding, limit):
         found += silence(reached, start)
         shared, overlaps = min(limit // 2, OVERLAP) * overlap, False
         while end - start > limit + (0 if overlaps else 2 * margin(limit)):

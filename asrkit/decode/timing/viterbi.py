@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrkit.decode.frames import Frames
+from asrkit.decode.timing.frames import Frames
 from asrkit.text import BLANK, UNKNOWN
 
 REACH = 2000  # Paths are followed this many states behind and ahead of the best one,

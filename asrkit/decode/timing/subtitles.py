@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from asrkit.decode.spans import Span
+from asrkit.decode.timing.spans import Span
 from asrkit.decode.transcript import Transcript
 
 COLUMNS = 42  # in each of a cue's two lines

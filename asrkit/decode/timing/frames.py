@@ -6,8 +6,8 @@ import numpy as np
 
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.frames import HOP
-from asrkit.decode.levels import measure, sounding
-from asrkit.decode.pieces import Place
+from asrkit.decode.cutting.levels import measure
+from asrkit.decode.cutting.pieces import Place
 from asrkit.text import BLANK
 
 HOLD = 25  # hops. CTC marks a token with a spike, and it is taken to last while its sound does, up to this.
@@ -44,7 +44,7 @@ def placed(log_probs: np.ndarray, place: Place, wave: np.ndarray, subsampling: i
     ends = starts + subsampling
     if len(log_probs):
         # A small model often names its first and last tokens at the very edges, however long the silence.
-        sounds = sounding(measure(wave))
+        sounds = measure(wave).sounding
         log_probs = _delayed(log_probs, int(sounds.argmax()) // subsampling)
         log_probs = _delayed(log_probs[::-1], int(sounds[::-1].argmax()) // subsampling)[::-1]
         quiet = np.append(np.flatnonzero(~sounds[: ends[-1]]), ends[-1])

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from asrkit.decode.levels import DIGITAL, NEAR, sounding
+from asrkit.decode.cutting.levels import DIGITAL, NEAR
 
 SHORTEST_PAUSE = 15
 SHARE = 0.6  # The bar for a cut is this share of the median pause among the cuts that cannot be avoided.
@@ -46,9 +46,9 @@ def _widened(starts: list[int], ends: list[int], digital: np.ndarray, size: int,
     ]
 
 
-def find_phrases(levels: np.ndarray, limit: int) -> list[Stretch]:
+def find_phrases(levels: np.ndarray, sounding: np.ndarray, limit: int) -> list[Stretch]:
     """All that is not background, in stretches that pass the limit only where they hold no pause."""
-    starts, ends = np.flatnonzero(np.diff(sounding(levels), prepend=False, append=False)).reshape(-1, 2).T
+    starts, ends = np.flatnonzero(np.diff(sounding, prepend=False, append=False)).reshape(-1, 2).T
     if not len(starts):
         return []
     # Digital silence counts threefold, since it mostly parts two recordings.

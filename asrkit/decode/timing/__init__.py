@@ -1,0 +1,1 @@
+"""The times of tokens and words, and subtitles."""
