@@ -211,3 +211,9 @@ def test_greedy_subtitles_start_without_numba(trained, tmp_path):
         "--format=srt",
     ]
     assert b"-->" in subprocess.check_output([sys.executable, "-c", code, *words])
+
+
+def test_subtitles_are_not_taken_for_a_transcript(trained, corpus, tmp_path, cli):
+    assert cli("transcribe", trained.run_dir, corpus / "test1.wav", "-o", tmp_path / "a.srt")[0] == 0
+    status, _, error = cli("transcribe", trained.run_dir, corpus / "test1.wav", "--text", tmp_path / "a.srt")
+    assert status == 1 and "holds subtitles" in error

@@ -136,6 +136,8 @@ def _transcribe(args: argparse.Namespace) -> None:
     recognizer, failures = asrkit.load(args.model, overrides), 0
     if args.text:
         text = read_text(Path(args.text).expanduser(), recognizer.config.data.encoding)
+        if re.search(r":\d\d[.,]\d{3} --> \d", text):  # Its numbers would be aligned as words.
+            raise UserError(f"--text {args.text}: holds subtitles; give only the words that are spoken")
         results: Iterable[Transcript] = [recognizer.align(files[0], text)]
     else:
         timed = kind in ("srt", "vtt") or (kind == "json" and recognizer.has_times)

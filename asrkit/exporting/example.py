@@ -10,7 +10,8 @@ import onnxruntime
 
 
 class Model:
-    def __init__(self, folder: Path, head: str = "ctc"):
+    def __init__(self, folder: str | Path, head: str = "ctc"):
+        folder = Path(folder)
         self.encoder = onnxruntime.InferenceSession(folder / "encoder.onnx")
         self.head, self.ctc = onnxruntime.InferenceSession(folder / f"{head}.onnx"), head == "ctc"
         self.tokens = json.loads((folder / "tokens.json").read_text(encoding="utf-8"))  # The first is blank.
