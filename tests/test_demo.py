@@ -44,7 +44,10 @@ def test_the_wheel_trains_its_own_demo(demo):
 
 @pytest.mark.parametrize("method", ["ctc", "attention", "paraformer"])
 def test_fusion_mends_homophones(demo, method):
-    """A homophone error is one that vanishes when both spellings are written alike."""
+    """A homophone error is one that vanishes when both spellings are written alike.
+
+    The weight is given, since on so small a dev set the tuner may settle on 0.
+    """
     alike = str.maketrans({second: first for first, second in HOMOPHONES})
     references = [row["text"] for row in read_manifest(ROOT / "recipes/demo/test.jsonl")]
 
@@ -55,6 +58,6 @@ def test_fusion_mends_homophones(demo, method):
         )
         return result.report.cer.errors - by_sound.cer.errors
 
-    without, fused = homophone_errors("decode.lm=null"), homophone_errors()
+    without, fused = homophone_errors("decode.lm=null"), homophone_errors("decode.lm_weight=0.4")
     print(f"{method}: {without} homophone errors without the LM, {fused} with it")
     assert fused < without

@@ -108,6 +108,11 @@ def test_a_published_model_has_defaults_of_its_own():
     assert "attention" in compose(["init=nvidia/parakeet-ctc-0.6b", "objective=hybrid"]).objective
 
 
+def test_a_recipe_that_names_the_model_keeps_its_own_sizes(tmp_path):
+    (tmp_path / "a.yaml").write_text("init: nvidia/parakeet-ctc-0.6b\nmodel: {decoder_layers: 4}")
+    assert compose([f"recipe={tmp_path / 'a.yaml'}"]).model.decoder_layers == 4
+
+
 def test_it_is_fine_tuned_with_new_tokens_and_heads(published, corpus, tmp_path, capsys):
     given = {"init": published[0], "data.root": corpus, "run_dir": tmp_path, "objective": "joint"}
     settings = {"train.steps": 4, "train.validations": 1, "finetune.layers": 1, "decode.method": "ctc"}

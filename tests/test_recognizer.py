@@ -108,7 +108,9 @@ def test_tuning_encodes_once_and_stores_its_lm(model, corpus, tmp_path, cli, mon
     (tmp_path / "text.txt").write_text("一二三\n四五六\n", encoding="utf-8")
     assert cli("lm", "train", tmp_path / "text.txt", "-o", tmp_path / "lm.arpa", "--model", model)[0] == 0
     own, forward, encoded = (model / "lm.arpa").read_bytes(), Encoder.forward, []
-    monkeypatch.setattr(Encoder, "forward", lambda self, x, **more: encoded.append(len(x.layout)) or forward(self, x, **more))
+    monkeypatch.setattr(
+        Encoder, "forward", lambda self, x, **more: encoded.append(len(x.layout)) or forward(self, x, **more)
+    )
     status, out, _ = cli("tune", model, corpus, f"decode.lm={tmp_path / 'lm.arpa'}", "decode.lm_weight=0.2")
     tuned = Tuned.load(model)
     assert status == 0 and sum(encoded) == 16 and all(method in out for method in METHODS)

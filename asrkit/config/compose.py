@@ -87,7 +87,8 @@ def compose(arguments: Sequence[str]) -> Config:
     reading = typed(ReadConfig, {"encoding": dict(settings).get("data.encoding")})  # for the recipe itself
     values = _merged(choices, reading.encoding)
     if (init := dict(settings).get("init", values.get("init"))) and is_published(str(init)):
-        values = _merged({"model": "auto"} | choices, reading.encoding, "published")  # not a recipe's size
+        sized = {"model": "auto"} if init != values.get("init") else {}  # not a size meant for another model
+        values = _merged(sized | choices, reading.encoding, "published")
     budgets = [f"train.{budget}" for budget in BUDGETS]
     if any(key in budgets and value is not None for key, value in settings):
         settings = [(key, None) for key in budgets] + settings
