@@ -39,6 +39,34 @@ def test_huge_neighbours_change_nothing(subsampling, frames):
     torch.testing.assert_close(among.values[among.layout.rows == 2], alone.values, atol=2e-5, rtol=0)
 
 
+def test_padded_and_split_attention_give_the_same_gradient(monkeypatch):
+    encoder, features = network().encoder, Packed(torch.randn(700, 80), Layout([400, 0, 3, 297]))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    kinds, grads = set(), []
+    for frames in (1, 1000):
+        monkeypatch.setattr("asrkit.model.encoder.SPLIT_FRAMES", frames)
+        kinds.add(type(encoder._fill(features.layout)[0]))
+        grads.append(
+            torch.autograd.grad(encoder(features)[-1].values.sin().sum(), list(encoder.parameters()))
+        )
+    assert len(kinds) == 2
+    torch.testing.assert_close(*grads, atol=1e-3, rtol=1e-4)
+
+
+def test_the_encoder_may_take_a_batch_in_turns(monkeypatch):
+    rng, model = np.random.default_rng(0), network()
+    waves = [rng.normal(0, 0.1, size).astype(np.float32) for size in (30000, 0, 399, 16000, 50000, 7777)]
+    (whole,) = encode(model, waves, 100)
+    monkeypatch.setattr("asrkit.decode.encoded.CACHED_VALUES", 1)
+    calls = []
+    model.encoder.register_forward_hook(lambda *_: calls.append(1))
+    (turns,) = encode(model, waves, 100)
+    assert len(calls) > 2 and torch.equal(
+        turns.encoder_frames.layout.lengths, whole.encoder_frames.layout.lengths
+    )
+    torch.testing.assert_close(turns.encoder_frames.values, whole.encoder_frames.values, atol=2e-5, rtol=0)
+
+
 def test_packed_convolution_and_attention_equal_plain_ones():
     torch.manual_seed(0)
     lengths, conv = [5, 1, 20], DepthwiseConv(8, 7)

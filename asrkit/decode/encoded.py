@@ -1,8 +1,9 @@
 """Audio through the encoder, in batches, ready for any search."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from asrkit.data.audio import SAMPLE_RATE
+from asrkit.data.frames import HOP
 from asrkit.data.plan import cut
 from asrkit.decode.cutting.pieces import Place, pieces
 from asrkit.decode.hypothesis import Hypothesis
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from asrkit.decode.fusion import Fusion
 
 SORTED_SECONDS = 600  # Audio is held and sorted by length this much at a time, or three batches of it.
+CACHED_VALUES = 800_000  # of the widest activation, for each thread
 NO_MEMORY = (
     "the GPU's memory is too small for one piece of audio; free some, lower decode.beam or set device=cpu"
 )
@@ -172,12 +175,24 @@ def _groups(
         yield held
 
 
-@torch.inference_mode()
-def _encode(network: Network, held: list[_Held]) -> Encoded:
-    indices, numbers, places, waves = zip(*held, strict=True)
+def _frames(network: Network, waves: Sequence[np.ndarray]) -> Packed:
     features = network.features(waves)
     features = Packed(network.features.normalise(features.values), features.layout)
-    frames = network.encoder(features, inner=False)[-1]
+    return network.encoder(features, inner=False)[-1]
+
+
+@torch.inference_mode()
+def _encode(network: Network, held: list[_Held]) -> Encoded:
+    """A CPU's encoder takes as much at a time as stays in its cache. The searches get the whole batch."""
+    indices, numbers, places, waves = zip(*held, strict=True)
+    shape, device = network.spec.shape, network.features.mean.device
+    rows = max(shape.dim, CACHED_VALUES * torch.get_num_threads() // shape.ffn)
+    ends = np.cumsum([len(wave) for wave in waves]) // (HOP * shape.subsampling)
+    turns = ends * (ends[-1] // rows + 1 if device.type == "cpu" else 1) // (ends[-1] + 1)  # of equal sizes
+    firsts = [0, *np.flatnonzero(np.diff(turns)) + 1, len(waves)]
+    parts = [_frames(network, waves[first:end]) for first, end in pairwise(firsts)]
+    layout = Layout(torch.cat([part.layout.lengths for part in parts]), device)
+    frames = Packed(torch.cat([part.values for part in parts]), layout)
     return Encoded(network, list(indices), list(numbers), list(places), list(waves), frames)
 
 

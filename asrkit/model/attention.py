@@ -4,9 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrkit.model.filled import Rows, StaticLayout
+from asrkit.model.filled import FilledLayout, Rows, SplitLayout, StaticLayout
 from asrkit.model.layers import precise
+from asrkit.model.layout import Layout
 from asrkit.model.linear import Linear
+
+PADDED = Layout, FilledLayout
 
 
 def attend(
@@ -19,10 +22,15 @@ def attend(
     bias: Tensor | None = None,
 ) -> Tensor:
     """From packed [rows, heads, head size] to packed [rows, dim]. `bias` is added to the padded scores."""
-    if isinstance(queries, StaticLayout) or isinstance(keys, StaticLayout):
+    if not (isinstance(queries, PADDED) and isinstance(keys, PADDED)):
+        assert queries is keys and not causal and bias is None
+        if isinstance(queries, SplitLayout):
+            each = zip(*(one[None].split(queries.parts, 1) for one in (q, k, v)), strict=True)
+            parts = [F.scaled_dot_product_attention(*(one.transpose(1, 2) for one in own)) for own in each]
+            return torch.cat([part.transpose(1, 2) for part in parts], 1).flatten(2).squeeze(0)
         from asrkit.model.varlen import attend_unpadded
 
-        assert isinstance(queries, StaticLayout) and queries is keys and not causal and bias is None
+        assert isinstance(queries, StaticLayout)
         return attend_unpadded(q, k, v, queries.bounds, queries.longest).flatten(1)
     mask = keys.key_mask if bias is None else bias.masked_fill(~keys.key_mask, -torch.inf)
     mixed = F.scaled_dot_product_attention(
@@ -92,7 +100,7 @@ class RelativeAttention(_SelfAttention):
         self.distance_offset = nn.Parameter(torch.zeros(dim))
 
     def forward(self, x: Tensor, layout: Rows, sinusoids: Tensor) -> Tensor:
-        assert not isinstance(layout, StaticLayout)
+        assert isinstance(layout, PADDED)
         q, k, v = self.split(x)
         heads, size = q.shape[1:]
         asking = layout.pad((q + self.distance_offset.view(heads, size)) * size**-0.5).transpose(1, 2)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from asrkit.model.attention import RelativeAttention, RotaryAttention, distances, rotations
-from asrkit.model.filled import FilledLayout, Rows
+from asrkit.model.filled import FilledLayout, Rows, SplitLayout
 from asrkit.model.layers import DepthwiseConv, FeedForward, Residual
 from asrkit.model.layout import Layout, Packed
 from asrkit.model.linear import Linear
@@ -19,6 +19,8 @@ from asrkit.model.stem import DepthwiseStem, PlainStem
 
 if TYPE_CHECKING:
     from asrkit.model.compiled import CompiledLayers
+
+SPLIT_FRAMES = 32  # an utterance, on average
 
 
 class Convolution(nn.Module):
@@ -78,7 +80,10 @@ class Encoder(nn.Module):
             return real, ConformerLayer.forward
         if self.compiled and self.training:
             return self.compiled.fill(real, self.shape.kernel // 2), self.compiled
-        return FilledLayout(real, self.shape.kernel // 2), ConformerLayer.__call__
+        # One utterance gives work to as many threads as there are heads, and a short one is not worth a call.
+        few = real.device.type == "cpu" and torch.get_num_threads() <= self.shape.heads
+        split = few and self.shape.positions == "rotary" and real.total >= SPLIT_FRAMES * len(real)
+        return (SplitLayout if split else FilledLayout)(real, self.shape.kernel // 2), ConformerLayer.__call__
 
     def forward(self, features: Packed, inner: bool = True) -> list[Packed]:
         """The frames after the stem (index 0) and after each layer; without `inner`, only the last."""

@@ -47,6 +47,15 @@ class FilledLayout(_Filled):
         return padded.flatten(0, 1).index_select(0, self._places)
 
 
+class SplitLayout(_Filled):
+    """For attention that takes the sequences one at a time, and so spends nothing on padding."""
+
+    def __init__(self, real: Layout, gap: int):
+        filler = round_up(real.total, 32) - real.total
+        super().__init__(real, [filler], gap)
+        self.parts = [size for size in (*real.lengths.tolist(), filler) if size]
+
+
 class StaticLayout(_Filled):
     """For attention that does not pad. The number of rows, from a ladder of sizes, decides every shape.
 
@@ -69,4 +78,4 @@ class StaticLayout(_Filled):
         self.bounds = real.put(np.cumsum([0, *real.lengths.tolist(), *lengths], dtype=np.int32))
 
 
-Rows = Layout | FilledLayout | StaticLayout
+Rows = Layout | FilledLayout | SplitLayout | StaticLayout

@@ -73,16 +73,22 @@ def linear(
     norm: nn.LayerNorm | None = None,
     silu: bool = False,
 ) -> Tensor:
-    """x W^T + b, after x has passed through the norm and then SiLU, where those are asked for."""
+    """x W^T + b, after x has passed through the norm and then SiLU, where those are asked for.
+
+    Without gradients, SiLU overwrites its input.
+    """
     plain = x.is_cpu and x.dtype == torch.float32 and x.dim() == 2 and not torch.is_autocast_enabled("cpu")
-    onednn, compiling = ONEDNN and plain and not torch.compiler.is_exporting(), torch.compiler.is_compiling()
-    if onednn and not compiling and len(x) * weight.numel() >= MIN_PRODUCTS:
+    compiling, learning = torch.compiler.is_compiling(), torch.is_grad_enabled()
+    large = not torch.compiler.is_exporting() if compiling else len(x) * weight.numel() >= MIN_PRODUCTS
+    if (onednn := ONEDNN and plain and large) and learning and not compiling:
         return _OneDnnLinear.apply(
             x.contiguous(), weight, bias, silu, *((norm.weight, norm.bias) if norm else ())
         )
     x = norm(x) if norm else x
-    x = F.silu(x) if silu else x
-    return _OneDnnLinear.apply(x, weight, bias, False) if onednn and compiling else F.linear(x, weight, bias)
+    x = F.silu(x, inplace=not learning) if silu else x
+    if not onednn:
+        return F.linear(x, weight, bias)
+    return _OneDnnLinear.apply(x, weight, bias, False) if learning else _product(x.contiguous(), weight, bias)
 
 
 class Linear(nn.Linear):

@@ -25,6 +25,14 @@ def keep_freed_memory() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def keep_some_freed_memory() -> None:
+    """The same for decoding, within bounds that suit a process which has other work too."""
+    if GLIBC:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
+
+
 def release_freed_memory() -> None:
     """Hand back the holes in glibc's heap, and keep arrays of over 8 MB, which make most, out of it."""
     if GLIBC:
