@@ -16,12 +16,12 @@ from benchmark.corpora import CORPORA, DEMO, duration, sample
 from benchmark.environment import PEERS, peers_python
 from benchmark.job import Job, submit
 from benchmark.process import Failed
-from benchmark.rows import CPU_ROWS, GPU_ROWS, QUICK, Bench, Sizes
+from benchmark.rows import CPU_ROWS, GPU_ROWS, OTHER_ROWS, QUICK, Bench, Sizes
 
 from asrkit.errors import UserError
 from asrkit.files import cache_dir
 
-ROWS = CPU_ROWS | GPU_ROWS
+ROWS = CPU_ROWS | GPU_ROWS | OTHER_ROWS
 DEMO_ROOT = Path(__file__).resolve().parents[1] / "recipes" / "demo"
 
 

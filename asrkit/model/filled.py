@@ -16,6 +16,10 @@ from asrkit.model.layout import Layout, round_up, spread
 SIZES_PER_DOUBLING = 8  # Static shapes waste 4% of the rows on average, and 9% at most.
 
 
+def _filler(rows: int) -> int:
+    return round_up(rows, 32 if rows < 1024 else 64) - rows
+
+
 class _Filled:
     def __init__(self, real: Layout, filler: list[int], gap: int):
         whole = Layout([*real.lengths.tolist(), *filler], real.device)
@@ -32,7 +36,7 @@ class FilledLayout(_Filled):
     """For attention that pads. `gap` is the one that the convolutions will ask for."""
 
     def __init__(self, real: Layout, gap: int):
-        filler = round_up(real.total, 32) - real.total
+        filler = _filler(real.total)
         super().__init__(real, [filler], gap)
         lengths, steps = real.lengths.numpy()[:, None], np.arange(real.longest)
         # The padding repeats a row of its own sequence, which the mask hides; the filler hears the first row.
@@ -51,7 +55,7 @@ class SplitLayout(_Filled):
     """For attention that takes the sequences one at a time, and so spends nothing on padding."""
 
     def __init__(self, real: Layout, gap: int):
-        filler = round_up(real.total, 32) - real.total
+        filler = _filler(real.total)
         super().__init__(real, [filler], gap)
         self.parts = [size for size in (*real.lengths.tolist(), filler) if size]
 

@@ -12,9 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-MIN_PRODUCTS = 12_000_000  # oneDNN compiles a kernel for each new shape; smaller products do not repay that.
+MIN_PRODUCTS = 12_000_000
 EPSILON = 1e-5  # LayerNorm's default
 aten = torch.ops.aten
+
+
+def _repays_a_kernel(rows: int, weight: Tensor) -> bool:
+    """oneDNN compiles one for each new shape. The encoder's rounded sizes come again; others seldom do."""
+    return rows * weight.numel() >= MIN_PRODUCTS * (4 if rows % 32 else 1)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -79,7 +84,7 @@ def linear(
     """
     plain = x.is_cpu and x.dtype == torch.float32 and x.dim() == 2 and not torch.is_autocast_enabled("cpu")
     compiling, learning = torch.compiler.is_compiling(), torch.is_grad_enabled()
-    large = not torch.compiler.is_exporting() if compiling else len(x) * weight.numel() >= MIN_PRODUCTS
+    large = not torch.compiler.is_exporting() if compiling else _repays_a_kernel(len(x), weight)
     if (onednn := ONEDNN and plain and large) and learning and not compiling:
         return _OneDnnLinear.apply(
             x.contiguous(), weight, bias, silu, *((norm.weight, norm.bias) if norm else ())

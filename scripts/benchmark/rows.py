@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmark import trainers
@@ -152,6 +153,14 @@ def files_to_text(method: str, title: str, bench: Bench) -> Comparison:
     return Comparison(f"files to text, {title}", ours, peers)
 
 
+def compiling(bench: Bench) -> Comparison:
+    """Compiling happens in the warm-up, and is not timed."""
+    job, ours = bench.steps(bench.sizes.updates, 2.5 * bench.sizes.update), {}
+    for words in product(("model=small", "model=base"), ("train.compile=false", "train.compile=true")):
+        ours[f"asrkit, `{' '.join(words)}`"] = bench.ours(job, *HYBRID, *words)
+    return Comparison(f"training step, CTC/attention, {job.batch_seconds[0]:g} s", ours, {})
+
+
 def gpu_step(bench: Bench) -> Comparison:
     sizes = bench.sizes
     peers = bench.peers(bench.steps(sizes.gpu_updates, *sizes.gpu_peer_batches))
@@ -197,3 +206,4 @@ CPU_ROWS = {
     "attention": partial(files_to_text, "attention", "attention beam 10"),
 }
 GPU_ROWS = {"gpu-step": gpu_step, "gpu-train": gpu_train, "gpu-decode": gpu_decode}
+OTHER_ROWS = {"compile": compiling}  # only on request
