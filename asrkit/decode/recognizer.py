@@ -20,7 +20,7 @@ from asrkit.decode.transcript import Collector, TagCollector, Transcript
 from asrkit.errors import UserError
 from asrkit.model.device import choose_device
 from asrkit.model.folder import load_model
-from asrkit.model.memory import keep_some_freed_memory
+from asrkit.model.memory import keep_few_kernels, keep_some_freed_memory
 from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Recognizer:
     """Made by `asrkit.load`. Audio is a path, or an array with its rate, of any length."""
 
     def __init__(self, folder: Path, config: InferenceConfig, tuned: Tuned):
+        keep_few_kernels(96, 32)  # Decoding has a third of the products that training has.
         keep_some_freed_memory()
         self.folder, self.config = folder, config
         self.network, self.tokenizer = load_model(folder, choose_device(config.device))

@@ -8,13 +8,13 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's mall
 GLIBC = platform.libc_ver()[0] == "glibc"
 
 
-def keep_few_kernels() -> None:
+def keep_few_kernels(products: int = 256, convolutions: int = 64) -> None:
     """oneDNN and PyTorch's wrapper of it keep half a megabyte for each shape, by default for 1,024 of them.
 
-    Each reads its limit once, before the first product.
+    Each reads its limit once, before the first product, so the first call decides.
     """
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(products))
+    os.environ.setdefault("LRU_CACHE_CAPACITY", str(convolutions))
 
 
 def keep_freed_memory() -> None:
