@@ -47,10 +47,10 @@ def ctc_misfit(log_probs: Tensor, tokens: list[int], heard: list[int]) -> float:
 
 def rank(folder: Path, sets: list[Dataset], config: CheckConfig) -> list[Misfit]:
     """Without a CTC head, the misfit is the edit distance to the greedy result, for each token."""
-    network, tokenizer = load_model(folder)
+    network, tokenizer = load_model(folder, choose_device(config.device))
     if not (usable := methods(network.spec.heads)):
         raise UserError(f"{folder}: this model only tags audio; give one that transcribes")
-    network, ranking = network.to(choose_device(config.device)).eval(), []
+    ranking = []
     for dataset in sets:
         listened = _listen(network, dataset, Search(usable[0], beam=1), config.decode.batch_seconds)
         for index, heard, log_probs in tqdm(

@@ -18,6 +18,7 @@ import numpy as np
 from asrkit.config.schema import ReadConfig
 from asrkit.data.corpora import scan_corpus
 from asrkit.data.manifest import DUPLICATE, Utterance
+from asrkit.data.source import Source
 from asrkit.data.store import TICK, Table, chunks, number, remembered
 
 COLUMNS = {
@@ -110,7 +111,7 @@ def _tabulate(utterances: Iterable[Utterance], file: BinaryIO) -> Table:
     hashed, has_letter = functools.lru_cache(2**16)(number), re.compile(r"[^\W_]").search
     labels, problems, bound = sha256(), {}, 0
     for row, u in enumerate(utterances):
-        where = u.file if u.channel is u.member is u.command is None else repr(_where(u))
+        where = u.file if u.channel is u.member is u.command is None else repr(tuple(Source.of(u)))
         audio = u.start, u.end, u.channel, u.speaker, u.tags, u.origin, u.duration, u.member, u.command
         bound += file.write(marshal.dumps((u.id, u.file, u.text, *audio, u.problem), 2))
         # Version 2 is the last in which equal values always give equal bytes.
@@ -131,10 +132,6 @@ def _tabulate(utterances: Iterable[Utterance], file: BinaryIO) -> Table:
     problems |= dict.fromkeys(_repeats(rows["id"]).tolist(), DUPLICATE)
     columns = {name: rows[name] for name in COLUMNS if name != "id"} | _recordings(rows["source"], problems)
     return Table({"problems": dict(sorted(problems.items())), "labels": labels.hexdigest()}, columns)
-
-
-def _where(utterance: Utterance) -> tuple[object, ...]:
-    return utterance.file, utterance.channel, utterance.member, utterance.command
 
 
 def _repeats(values: np.ndarray) -> np.ndarray:

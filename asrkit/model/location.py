@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -65,7 +64,7 @@ def _download(name: str) -> Path:
 
 def _converted(name: str) -> Path:
     """Made once for each hub name, or for each state of a local folder's files."""
-    from filelock import FileLock
+    from asrkit.data.formats.archives import once
 
     local = None if _on_hub(name) else Path(name).expanduser().resolve()
     if local is None:
@@ -76,12 +75,12 @@ def _converted(name: str) -> Path:
         files = sorted([*local.glob("*.json"), *local.glob("*.safetensors")])
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         folder = cache_dir("models") / sha256(repr(stamps).encode()).hexdigest()[:16]
-    if not folder.exists():
-        with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            if not folder.exists():
-                from asrkit.model.parakeet import convert
 
-                convert(local or _download(name), Path(scratch, "model"))
-                Path(scratch, "model").rename(folder)
-                print(f"Converted {name} into {folder}", file=sys.stderr)
-    return folder
+    def fill(scratch: Path) -> Path:
+        from asrkit.model.parakeet import convert
+
+        convert(local or _download(name), scratch)
+        print(f"Converted {name} into {folder}", file=sys.stderr)
+        return scratch
+
+    return folder if folder.exists() else once(folder, fill)  # A cache that is read-only takes no lock.

@@ -15,6 +15,7 @@ from asrkit.errors import UserError
 from asrkit.files import write_lines
 from asrkit.lm import read_sentences, train_lm
 from asrkit.model.network import Network
+from asrkit.scoring.results import PAGE
 from asrkit.training.checkpoints import sync
 from asrkit.training.monitor import say
 from asrkit.training.prepare import Job
@@ -105,4 +106,4 @@ def close(job: Job, network: Network, folder: RunFolder) -> tuple[dict[str, Any]
     text = "\n".join([title, *(_table(tuned, results) if searches else []), "", str(chosen)])
     brief = [{key: value for key, value in one.to_dict().items() if key != "by"} for one in results.values()]
     values = {"split": split, **chosen.to_dict(), "searches": brief}
-    return values, f"{text}\nReport: {saved / 'report.html'}" if saved else text
+    return values, f"{text}\nReport: {saved / PAGE}" if saved else text
