@@ -117,6 +117,14 @@ def test_the_samples_are_the_same_with_a_cold_warm_full_or_no_cache(tmp_path):
         assert cached_bytes(tmp_path) <= gigabytes * 1e9
 
 
+def test_a_clip_with_many_channels_is_cached_whole():
+    signal = noise("a.wav", 16000 * 20)
+    soundfile.write("array.wav", np.tile(signal[:, None], 16), 16000)
+    dataset = load_dataset([manifest({"audio": "array.wav", "end": 1}, "array.wav")])
+    np.testing.assert_allclose(dataset.read(0), signal[:16000], atol=1e-4)
+    np.testing.assert_allclose(dataset.read(1), signal, atol=1e-4)
+
+
 def test_a_segment_does_not_cost_its_whole_recording(monkeypatch):
     signal = noise("long.flac", 16000 * 300)
     dataset = load_dataset(

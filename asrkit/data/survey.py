@@ -56,7 +56,7 @@ def measure(source: Source, key: int, cache: AudioCache) -> Measure:
         while not source.command and (data := decoder.file.read(2**20)):
             checksum.update(data)
     checksum.update(b"%d" % length)
-    if length <= PIECE and not cache.full:
+    if len(block) == length <= PIECE and not cache.full:  # With many channels, even a piece takes blocks.
         cache.keep(key, 0, True, Piece.of(Recording(block, decoder.damaged)))
     hashes = (int.from_bytes(one.digest()[:8], "little") for one in (sound, checksum))
     return Measure(
