@@ -10,6 +10,12 @@ import asrkit
 from asrkit.config import compose, recipe
 from asrkit.training.run import check
 
+FIRST = {
+    "conf/optim/muon.yaml": "name: muon\nwarmup: 0.1",
+    "conf/objective/joint.yaml": "ctc: {weight: 0.5}\nattention: {weight: 0.5}",
+    "conf/augment/strong.yaml": "speed: 0.15",
+    "recipes/aishell1.yaml": "model: base\ntrain: {epochs: 60}",
+}
 RETUNED = {
     "conf/optim/muon.yaml": "name: muon\nwarmup: 0.3",
     "conf/objective/joint.yaml": "ctc: {weight: 0.1}\nattention: {weight: 0.9}\ninter_ctc: {weight: 0.1}",
@@ -21,19 +27,22 @@ MINE = "defaults: [aishell1, {override /augment: strong}]\noptim.clip: 2\nobject
 
 @pytest.fixture
 def retune(tmp_path, monkeypatch):
-    def change():
-        for name, source in (("conf", recipe.CONF), ("recipes", recipe.RECIPES)):
-            copy = shutil.copytree(source, tmp_path / name, ignore=shutil.ignore_patterns("demo"))
-            monkeypatch.setattr(recipe, name.upper(), copy)
-        monkeypatch.setattr(compose, "CONF", recipe.CONF)
-        for name, text in RETUNED.items():
+    """Begin with defaults of our own, whatever the shipped ones are. Calling it changes them."""
+    for name, source in (("conf", recipe.CONF), ("recipes", recipe.RECIPES)):
+        copy = shutil.copytree(source, tmp_path / name, ignore=shutil.ignore_patterns("demo"))
+        monkeypatch.setattr(recipe, name.upper(), copy)
+    monkeypatch.setattr(compose, "CONF", recipe.CONF)
+
+    def change(files=RETUNED):
+        for name, text in files.items():
             (tmp_path / name).write_text(text)
 
+    change(FIRST)
     return change
 
 
 @pytest.fixture
-def begun(tmp_path):
+def begun(tmp_path, retune):
     """The command of a run that has begun, and its config."""
     (tmp_path / "mine.yaml").write_text(MINE)
     words = [f"recipe={tmp_path / 'mine.yaml'}", f"run_dir={tmp_path / 'run'}", "device=cpu", "seed=3"]

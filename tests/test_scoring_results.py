@@ -198,7 +198,7 @@ def test_evaluate_and_training_write_the_folder(trained, corpus, tmp_path, cli):
         scored["cer"],
         scored["by"],
     )
-    status, out, error = cli(*command, "decode.beam=1")
+    status, out, error = cli("evaluate", trained.run_dir, corpus / "dev.jsonl", "-o", tmp_path)
     assert status == 1 and "CER" in out and "holds another evaluation" in error
 
 
