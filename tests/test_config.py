@@ -6,7 +6,7 @@ import pytest
 
 from asrkit import UserError
 from asrkit.config.compose import compose, to_yaml
-from asrkit.config.overrides import as_arguments, default_name, sweep
+from asrkit.config.overrides import as_arguments, default_name, paths_and_settings, sweep
 from asrkit.config.recipe import CONF, RECIPES
 
 PATHS = [
@@ -32,6 +32,13 @@ def test_paths_are_taken_as_typed(path, tmp_path):
     assert sweep(words) == [words]
     (tmp_path / "saved.yaml").write_text(to_yaml(config), encoding="utf-8")
     assert compose([f"recipe={tmp_path / 'saved.yaml'}"]) == config
+
+
+def test_a_file_may_be_named_like_a_setting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data.v=2").touch()
+    paths, settings = ["data.v=2", "a.wav", "x/epoch=3.wav"], ["device=cpu", "++data.encoding=big5"]
+    assert paths_and_settings([settings[0], *paths, settings[1]]) == (paths, settings)
 
 
 def test_values():
@@ -125,6 +132,7 @@ def test_bad_settings_get_one_line(cli, words, message):
         ("- a\n- b\n", "key: value"),
         ("seed: 1\nseed: 2\n", "duplicate key"),
         ("train: {epocs: 3}\n", "did you mean train.epochs"),
+        ("defaults: an4\n", "must be a list"),
         ("defaults: [r.yaml]\n", "no cycle"),
         ("defaults: [{modle: tiny}]\n", "did you mean model"),
     ],

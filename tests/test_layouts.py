@@ -14,6 +14,7 @@ from tones import SMALL
 
 import asrkit
 from asrkit.config.schema import ReadConfig
+from asrkit.data.audio import audio_files
 from asrkit.data.corpora import find_sets, is_corpus, read_corpus, root_sets, scan_corpus
 from asrkit.data.dataset import load_dataset
 from asrkit.data.formats.reading import NO_AUDIO, URL
@@ -122,6 +123,8 @@ def test_kaldi_names_each_fault_with_its_line(tmp_path, caplog):
         list(read_corpus(tmp_path))
     lines(tmp_path / "wav.scp", ["r /a.wav"])
     assert "e" not in [one.id for one in read_corpus(tmp_path)] and "left out: e" in caplog.text
+    caplog.clear()
+    assert [one.id for one in load_dataset([tmp_path])] == [*"abcdfs"] and "left out: e" in caplog.text
 
 
 @pytest.mark.parametrize("pipe", ["touch ran; cat {}", "cat {} $(touch ran)", "flac -d `touch ran`; cat {}"])
@@ -239,6 +242,12 @@ def test_audio_beside_text_loses_nothing_in_silence(tmp_path):
         ("3", "丢了", NO_AUDIO),
     ]
     assert view(tmp_path, "audio")[0] == (tmp_path / "x/1.wav",)
+
+
+@pytest.mark.parametrize("name", ["a.caf", "a.au", "a.MKA"])
+def test_what_transcribe_takes_for_audio_is_audio_beside_text_too(name, tmp_path):
+    write(tmp_path / name, ""), write(tmp_path / "a.txt", "好")
+    assert view(tmp_path, "audio", "problem") == [(*audio_files(tmp_path), None)]
 
 
 def test_aishell_half_unpacked_with_gaps(tmp_path):

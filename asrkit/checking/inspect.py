@@ -11,20 +11,18 @@ from asrkit.checking.findings import Findings, Misfit, Problem, Summary
 from asrkit.config.overrides import parse
 from asrkit.config.schema import CheckConfig
 from asrkit.data.audio import SAMPLE_RATE
-from asrkit.data.corpora import all_sets, find_sets
+from asrkit.data.corpora import Given, all_sets, find_sets
 from asrkit.data.dataset import Dataset, scan_dataset
 from asrkit.data.frames import encoder_frames, feature_frames
 from asrkit.data.leaks import shared_audio, shared_speakers
+from asrkit.data.manifest import SPLITS
 from asrkit.data.trainset import TrainSet
 from asrkit.errors import UserError
 from asrkit.model.location import model_dir
 from asrkit.text import train_tokenizer
 
-SPLITS = ("train", "dev", "test")
 SUBSAMPLING = 4  # unless it is given; training chooses more only where nearly every transcript still fits
 STATED_SLACK = 0.5  # seconds: a duration may have been rounded to whole ones
-
-Given = str | os.PathLike[str]
 
 
 def check(
@@ -50,9 +48,8 @@ def check(
         from asrkit.checking.misfits import rank  # Only this needs torch.
 
         most = config.data.max_seconds * SAMPLE_RATE  # A text that is empty or too long is ranked too.
-        ranking = rank(
-            folder, [one.subset(~one.troubled() & (one.samples <= most)) for _, one in sets], config
-        )
+        audible = [one.subset(~one.troubled() & (one.samples <= most)) for _, one in sets]
+        ranking = rank(folder, audible, config.device)
     speakers = np.unique(np.concatenate([one.column("speaker") for one in usable]))
     return Findings(summaries, int(np.count_nonzero(speakers)), problems, ranking)
 

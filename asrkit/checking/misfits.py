@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from asrkit.checking.findings import Misfit
-from asrkit.config.schema import CheckConfig
+from asrkit.config.schema import DecodeConfig
 from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.dataset import Dataset
 from asrkit.decode.encoded import encode
@@ -45,14 +45,14 @@ def ctc_misfit(log_probs: Tensor, tokens: list[int], heard: list[int]) -> float:
     return min(max(cost(tokens) - cost(heard), 0) / max(len(tokens), len(heard), 1), WORST)
 
 
-def rank(folder: Path, sets: list[Dataset], config: CheckConfig) -> list[Misfit]:
+def rank(folder: Path, sets: list[Dataset], device: str | None) -> list[Misfit]:
     """Without a CTC head, the misfit is the edit distance to the greedy result, for each token."""
-    network, tokenizer = load_model(folder, choose_device(config.device))
+    network, tokenizer = load_model(folder, choose_device(device))
     if not (usable := methods(network.spec.heads)):
         raise UserError(f"{folder}: this model only tags audio; give one that transcribes")
     ranking = []
     for dataset in sets:
-        listened = _listen(network, dataset, Search(usable[0], beam=1), config.decode.batch_seconds)
+        listened = _listen(network, dataset, Search(usable[0], beam=1))
         for index, heard, log_probs in tqdm(
             listened, "listening", len(dataset), False, disable=None, delay=1
         ):
@@ -67,7 +67,7 @@ def rank(folder: Path, sets: list[Dataset], config: CheckConfig) -> list[Misfit]
 
 
 def _listen(
-    network: Network, dataset: Dataset, search: Search, batch_seconds: float
+    network: Network, dataset: Dataset, search: Search
 ) -> Iterator[tuple[int, list[int], Tensor | None]]:
     """Each utterance's greedy tokens and its CTC posteriors, with the pieces of a long one joined."""
     order = dataset.samples.argsort(kind="stable")
@@ -76,7 +76,7 @@ def _listen(
         tokens: list[dict[int, tuple[int, ...]]] = [{} for _ in held]
         posteriors: list[dict[int, Tensor]] = [{} for _ in held]
         with torch.inference_mode():
-            for batch in encode(network, map(dataset.audio, held.tolist()), batch_seconds):
+            for batch in encode(network, map(dataset.audio, held.tolist()), DecodeConfig.batch_seconds):
                 places = list(zip(batch.indices, batch.pieces, strict=True))
                 for (row, piece), found in zip(places, batch.search(search), strict=True):
                     tokens[row][piece] = found[0].tokens

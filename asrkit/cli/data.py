@@ -1,14 +1,10 @@
 """`asrkit data check`."""
 
 import argparse
-import os
-import re
 from typing import Any
 
 import asrkit
 from asrkit.cli.score import show
-
-SETTING = re.compile(r"\+*[A-Za-z_][\w.]*=")
 
 
 def add_parser(commands: Any) -> None:
@@ -28,5 +24,6 @@ def add_parser(commands: Any) -> None:
 
 
 def _check(args: argparse.Namespace) -> None:
-    settings = [word for word in args.words if SETTING.match(word) and not os.path.exists(word)]
-    show(asrkit.check([word for word in args.words if word not in settings], settings, args.model), args.json)
+    from asrkit.config.overrides import paths_and_settings
+
+    show(asrkit.check(*paths_and_settings(args.words), args.model), args.json)

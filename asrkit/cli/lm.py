@@ -23,7 +23,7 @@ def add_parser(commands: _SubParsersAction) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
 
     train = actions.add_parser("train", help="estimate a Kneser-Ney model and write it as ARPA")
-    train.add_argument("text", nargs="+", metavar="TEXT", help=f"{TEXT_HELP}; or data.encoding=NAME")
+    train.add_argument("words", nargs="+", metavar="TEXT", help=f"{TEXT_HELP}; or data.encoding=NAME")
     train.add_argument("-o", "--output", required=True, metavar="LM.arpa", help="gzipped if it ends in .gz")
     train.add_argument("--order", type=int, default=4, metavar="N", help="1 to 6 (default: 4)")
     train.add_argument(
@@ -35,7 +35,7 @@ def add_parser(commands: _SubParsersAction) -> None:
         help="for each order, drop n-grams seen at most COUNT times; 0 0 1 drops single 3-grams and up",
     )
     train.add_argument("--model", help=MODEL_HELP)
-    train.set_defaults(run=run_train, words=[])
+    train.set_defaults(run=run_train)
 
     score = actions.add_parser("score", help="measure a model's perplexity on a text")
     score.add_argument("lm", metavar="LM", help="an ARPA file, plain or gzipped")
@@ -47,13 +47,12 @@ def add_parser(commands: _SubParsersAction) -> None:
 
 
 def run_train(args: Namespace) -> None:
+    from asrkit.config.overrides import paths_and_settings
     from asrkit.lm import read_sentences, train_lm
     from asrkit.lm.arpa import is_arpa
 
-    words = args.text + args.words
-    settings = [word for word in words if word.lstrip("+").startswith("data.") and "=" in word]
-    texts, options = [word for word in words if word not in settings], _options(settings)
-    output = Path(args.output).expanduser()
+    texts, settings = paths_and_settings(args.words)
+    options, output = _options(settings), Path(args.output).expanduser()
     # `-o *.txt` with the name forgotten would otherwise destroy a text that is not even among the inputs.
     if output.is_file() and output.stat().st_size:
         inputs = (Path(text).expanduser() for text in texts)

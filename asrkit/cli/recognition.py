@@ -9,18 +9,15 @@ from typing import Any
 import asrkit
 from asrkit.cli.score import add_report_options, show
 
-KEYS = "decode.*, score.* and device"
-
 
 def add_parser(commands: Any) -> None:
-    def command(name: str, summary: str, run: Any, data: str | None) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, run: Any, split: str) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=summary)
         parser.add_argument("model", metavar="MODEL", help="a model folder or a run folder")
-        if data:
-            parser.add_argument(
-                "data", metavar="DATA", help=f"a manifest, or a corpus folder for its {data} split"
-            )
-            parser.add_argument("words", nargs="*", metavar="key=value", help=KEYS)
+        parser.add_argument(
+            "data", metavar="DATA", help=f"a manifest, or a corpus folder for its {split} split"
+        )
+        parser.add_argument("words", nargs="*", metavar="key=value", help="decode.*, score.* and device")
         parser.set_defaults(run=run)
         return parser
 

@@ -33,30 +33,22 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(run=_transcribe)
 
 
-def _inputs(words: list[str]) -> tuple[list[str], list[str]]:
-    """The audio files and the overrides."""
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(os.path.expanduser(path))
+
+
+def _files(paths: list[str]) -> list[str]:
     from asrkit.data.audio import audio_files
 
-    files, overrides = [], []
-    for word in words:
-        if os.path.isdir(os.path.expanduser(word)):
-            files += [str(path) for path in audio_files(word)]
-        elif re.match(r"[+~]*[\w.]+=", word) and not os.path.exists(word):
-            overrides.append(word)
-        else:
-            files.append(word)
+    files = [str(file) for path in paths for file in (audio_files(path) if _is_folder(path) else [path])]
     if not files:
         raise UserError("no audio; give files, or a folder that holds some")
-    return files, overrides
-
-
-def _absolute(path: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    return files
 
 
 def _targets(files: list[str], folder: Path, kind: str) -> list[Path]:
     """The files' own tree, from their common folder down. Names that would collide keep their suffixes."""
-    paths = list(map(_absolute, files))
+    paths = [Path(os.path.abspath(os.path.expanduser(file))) for file in files]
     root = os.path.commonpath([path.parent for path in paths])
     # Some file systems ignore letter case.
     names = Counter(str(name).casefold() for path in paths for name in {path.parent / path.stem, path})
@@ -66,9 +58,8 @@ def _targets(files: list[str], folder: Path, kind: str) -> list[Path]:
         alone = names[str(path.parent / path.stem).casefold()] == 1
         name = str(path.parent.relative_to(root) / (path.stem if alone else path.name))
         taken[name.casefold()] += 1
-        targets.append(
-            folder / f"{name}{f'.{count}' if (count := taken[name.casefold()]) > 1 else ''}.{kind}"
-        )
+        count = taken[name.casefold()]
+        targets.append(folder / (f"{name}.{kind}" if count == 1 else f"{name}.{count}.{kind}"))
     return targets
 
 
@@ -131,7 +122,10 @@ def _write(target: Path, chunks: Iterable[str]) -> None:
 
 
 def _transcribe(args: argparse.Namespace) -> None:
-    files, overrides = _inputs(args.words)
+    from asrkit.config.overrides import paths_and_settings
+
+    paths, overrides = paths_and_settings(args.words)
+    files = _files(paths)
     kind, targets = _plan(args, files)
     recognizer, failures = asrkit.load(args.model, overrides), 0
     if args.text:
@@ -142,7 +136,7 @@ def _transcribe(args: argparse.Namespace) -> None:
     else:
         timed = kind in ("srt", "vtt") or (kind == "json" and recognizer.has_times)
         results = recognizer.each(files, keep_going=True, timestamps=timed)
-    labelled = kind == "txt" and any(os.path.isdir(os.path.expanduser(word)) for word in args.words)
+    labelled = kind == "txt" and any(map(_is_folder, paths))
     for number, (file, result) in enumerate(zip(files, results, strict=True)):
         if result.error:
             print(f"asrkit: error: {result.error}", file=sys.stderr)

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from asrkit.config.overrides import parse_value, put, split, unquoted
-from asrkit.config.recipe import CONF, group_values, option, options, read_recipe
+from asrkit.config.recipe import CONF, group_values, option, options, pop_defaults, read_recipe
 from asrkit.config.schema import Config, ReadConfig
 from asrkit.config.typed import escaped, suggest, typed
 from asrkit.errors import UserError
@@ -26,25 +26,23 @@ BUDGETS = ("epochs", "steps", "minutes")
 
 def _store(path: Path, name: str, encoding: str | None, depth: int = 0) -> dict[str, Any]:
     """Hand a recipe, and the recipes that it builds on, to Hydra. Returns the budget that it sets last."""
+    if depth > 20:
+        raise UserError(f"{path}: builds on itself; give its `defaults` no cycle")
     recipe = read_recipe(path, encoding)
-    defaults = recipe.get("defaults") or []
-    if not isinstance(defaults, list) or depth > 20:
-        raise UserError(f"{path}: `defaults` must be a list of recipes and groups, with no cycle")
     bases: list[Any] = []
-    groups: dict[str, Any] = {}
+    groups: dict[str, str] = {}
     budget: dict[str, Any] = {}
-    for entry in defaults:
-        if isinstance(entry, dict):
-            groups |= {str(key).removeprefix("override").strip(" /"): value for key, value in entry.items()}
-        elif entry != "_self_":
-            base = option("recipe", str(entry))
+    for group, chosen in pop_defaults(recipe, path):
+        if group == "recipe":
             bases.append(f"{name}_{len(bases)}")
-            budget = _store(path.parent / base, bases[-1], encoding, depth + 1) or budget
+            budget = _store(path.parent / option(group, chosen), bases[-1], encoding, depth + 1) or budget
+        else:
+            groups[group] = chosen
     groups |= {group: recipe.pop(group) for group in GROUPS if isinstance(recipe.get(group), str)}
     for group, chosen in groups.items():
         if group not in GROUPS:
             raise UserError(f"{path}: no group {group}; {suggest(group, GROUPS)}")
-        option(group, str(chosen))
+        option(group, chosen)
     recipe["defaults"] = [*bases, "_self_", *({f"override /{group}": one} for group, one in groups.items())]
     ConfigStore.instance().store(group="recipe", name=name, node=recipe, package="_global_")
     train = recipe.get("train")
@@ -77,13 +75,19 @@ def _merged(choices: dict[str, str], encoding: str | None, base: str = "config")
     return values
 
 
-def compose(arguments: Sequence[str]) -> Config:
+def read_arguments(arguments: Sequence[str]) -> tuple[dict[str, str], list[tuple[str, Any]]]:
+    """The option chosen for each group, the recipe included, and the other (key, value) settings."""
     choices, settings = {}, []
     for key, text in map(split, arguments):
         if key in ("recipe", *GROUPS) and not text.startswith("{"):
             choices[key] = unquoted(text)
         else:
             settings += parse_value(key, text)
+    return choices, settings
+
+
+def compose(arguments: Sequence[str]) -> Config:
+    choices, settings = read_arguments(arguments)
     reading = typed(ReadConfig, {"encoding": dict(settings).get("data.encoding")})  # for the recipe itself
     values = _merged(choices, reading.encoding)
     if (init := dict(settings).get("init", values.get("init"))) and is_published(str(init)):

@@ -17,9 +17,9 @@ T = TypeVar("T")
 PATHS = ("run_dir", "init", "data.root", "augment.noise", "augment.reverb", "decode.lm", "decode.hotwords")
 PATH_LISTS = ("data.train", "data.dev", "data.test", "lm.text")
 _LITERAL = re.compile(r"recipe|data\.download|objective\.[^.]+\.type")
-_UNQUOTED = re.compile(
-    r"""("[^"]*"|'[^']*')|[^\s,:\[\]{}]*[^\x00-;=-~][^\s,:\[\]{}]*"""
-)  # non-ASCII, or <tag>
+_SETTING = re.compile(r"\+*[A-Za-z_][\w.]*=")
+# A quoted string, or else a bare word that Hydra cannot read: one that is not ASCII, or a <tag>.
+_UNQUOTED = re.compile(r"""("[^"]*"|'[^']*')|[^\s,:\[\]{}]*[^\x00-;=-~][^\s,:\[\]{}]*""")
 MAX_SWEEP = 1000
 MAX_NAME = 100  # bytes
 
@@ -39,6 +39,12 @@ def as_arguments(overrides: str | Sequence[str] | Mapping[str, object]) -> list[
     if isinstance(overrides, Mapping):
         return [f"{key}={_spelled(value)}" for key, value in overrides.items()]
     return [overrides] if isinstance(overrides, str) else list(overrides)
+
+
+def paths_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Of a command that takes any number of both. A file may be named like a setting."""
+    settings = [word for word in words if _SETTING.match(word) and not os.path.exists(word)]
+    return [word for word in words if word not in settings], settings
 
 
 def split(argument: str) -> tuple[str, str]:

@@ -49,9 +49,8 @@ def _read(path: Path, encoding: str | None = None) -> tuple[dict[str, Any], dict
     try:
         if not isinstance(spelled := yaml.load(text, yaml.BaseLoader) or {}, dict):
             raise UserError(f"{path}: a recipe is a set of `key: value` lines")
-        if next(
-            islice(_nodes(spelled), MAX_VALUES, None), False
-        ):  # Aliases multiply, and OmegaConf copies them.
+        # Aliases multiply, and OmegaConf copies them.
+        if next(islice(_nodes(spelled), MAX_VALUES, None), False):
             raise UserError(f"{path}: over {MAX_VALUES:,} values, aliases expanded; shorten it")
         values = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(text)))
     except yaml.MarkedYAMLError as error:
@@ -88,18 +87,29 @@ def read_recipe(path: Path, encoding: str | None = None) -> dict[str, Any]:
         if value is not None:  # YAML would read 2024_01_01 as a number.
             value = (spelled.get(parent, {}) if parent else spelled).get(name, value)
         if key in PATH_LISTS:
-            section[name] = [
-                beside(one) for one in (value if isinstance(value, list) else filter(None, [value]))
-            ]
+            listed = value if isinstance(value, list) else filter(None, [value])
+            section[name] = [beside(one) for one in listed]
+        elif key == "run_dir" or (key, value) == ("decode.lm", OWN_LM):
+            section[name] = value
         else:
-            section[name] = (
-                value if key == "run_dir" or (key, value) == ("decode.lm", OWN_LM) else beside(value)
-            )
+            section[name] = beside(value)
     terms = recipe.get("objective")
     for term in terms.values() if isinstance(terms, dict) else ():
         if isinstance(term, dict) and ":" in str(term.get("type")):
             file, _, name = str(term["type"]).rpartition(":")
             term["type"] = f"{beside(file)}:{name}"
-    return {
-        key: value for key, value in recipe.items() if value is not None or key in PATHS
-    }  # no bare `train:`
+    # A bare `train:` sets nothing.
+    return {key: value for key, value in recipe.items() if value is not None or key in PATHS}
+
+
+def pop_defaults(recipe: dict[str, Any], path: Path) -> list[tuple[str, str]]:
+    """Take out its `defaults`, as (group, option) pairs. A base recipe has the group `recipe`."""
+    entries = recipe.pop("defaults", None) or []
+    if not isinstance(entries, list):
+        raise UserError(f"{path}: `defaults` must be a list of recipes and groups")
+    named = (one if isinstance(one, dict) else {"recipe": one} for one in entries if one != "_self_")
+    return [
+        (str(group).removeprefix("override").strip(" /"), str(name))
+        for entry in named
+        for group, name in entry.items()
+    ]

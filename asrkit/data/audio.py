@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,14 +12,13 @@ import numpy as np
 import soxr
 
 from asrkit.data.decoder import END_SLACK, Decoder, check_length
-from asrkit.data.manifest import MAX_CHANNELS
+from asrkit.data.manifest import AUDIO, MAX_CHANNELS
 from asrkit.data.source import Source
 from asrkit.errors import UserError
 
 SAMPLE_RATE = 16000
 MIN_RATE, MAX_RATE = 1000, 768_000
 STREAM_SAMPLES = 2**22  # of all channels together, gathered before they are mixed: 4 minutes of mono
-SUFFIX = re.compile(r"\.(wav|flac|mp3|ogg|oga|opus|m4a|mp4|aac|webm|mka|wma|amr|aiff?|au|caf|sph)", re.I)
 
 Audio = str | os.PathLike[str] | Source
 
@@ -142,7 +140,7 @@ def audio_files(folder: str | os.PathLike[str]) -> list[Path]:
     if not os.path.isdir(root := os.path.expanduser(folder)):
         raise UserError(f"{folder}: not a folder; check the path")
     files = Path(root).rglob("[!.]*")
-    return sorted(file for file in files if SUFFIX.fullmatch(file.suffix) and not file.is_dir())
+    return sorted(file for file in files if file.suffix.lower() in AUDIO and not file.is_dir())
 
 
 def _source(path: Audio, channel: int | None) -> Source:

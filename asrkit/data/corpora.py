@@ -15,6 +15,8 @@ from asrkit.errors import UserError
 if TYPE_CHECKING:
     from asrkit.config.schema import ReadConfig
 
+NAMED = 20  # utterances in one message
+
 Given = str | os.PathLike[str]
 
 
@@ -111,14 +113,22 @@ def read_corpus(path: Given, options: "ReadConfig | None" = None, split: str = "
     untranscribed = []
     for utterance in scan_corpus(path, options, split=split):
         if utterance.problem == DUPLICATE or utterance.id in seen:
-            raise UserError(f"{utterance.origin}: the id {utterance.id} is used twice; make each id unique")
+            raise used_twice(utterance)
         seen.add(utterance.id)
         if utterance.problem == NO_TRANSCRIPT:
             untranscribed.append(utterance.id)
         else:
             yield utterance
-    if untranscribed:
-        names = ", ".join(untranscribed[:5]) + ", ..." * (len(untranscribed) > 5)
+    warn_untranscribed(path, untranscribed)
+
+
+def used_twice(utterance: Utterance) -> UserError:
+    return UserError(f"{utterance.origin}: the id {utterance.id} is used twice; make each id unique")
+
+
+def warn_untranscribed(path: Given, ids: list[str]) -> None:
+    if ids:
+        names = ", ".join(ids[:NAMED]) + ", ..." * (len(ids) > NAMED)
         logging.getLogger(__name__).warning(
-            "%s: %d utterance(s) have no transcript and are left out: %s", path, len(untranscribed), names
+            "%s: %d utterance(s) have no transcript and are left out: %s", path, len(ids), names
         )

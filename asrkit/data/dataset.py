@@ -13,6 +13,7 @@ import numpy as np
 from asrkit.config.schema import ReadConfig
 from asrkit.data.audio import SAMPLE_RATE, locate, span
 from asrkit.data.cache import AudioCache, key_of
+from asrkit.data.corpora import used_twice, warn_untranscribed
 from asrkit.data.decoder import END_SLACK
 from asrkit.data.index import Index, index_corpus, index_files
 from asrkit.data.manifest import DUPLICATE, MAX_SECONDS, NO_TRANSCRIPT, Utterance
@@ -139,23 +140,20 @@ class Dataset:
 
 def load_dataset(paths: Sequence[Path], options: ReadConfig | None = None) -> Dataset:
     """Corpora to be scored: an id may not repeat, and audio that has no transcript is left out and named."""
-    dataset = scan_dataset(paths, replace(options or ReadConfig(), trust_durations=False), unique=True)
-    if not (lone := [index for index, problem in dataset.problems.items() if problem == NO_TRANSCRIPT]):
-        return dataset
-    names = " ".join(dataset[index].id for index in lone[:NAMED]) + " ..." * (len(lone) > NAMED)
-    logging.getLogger(__name__).warning("Leaving out %d recordings with no transcript: %s", len(lone), names)
-    return dataset.subset(np.delete(np.arange(len(dataset)), lone))
-
-
-def scan_dataset(paths: Sequence[Path], options: ReadConfig, unique: bool = False) -> Dataset:
-    """All that corpora list, usable or not. Audio that was not measured before is decoded."""
+    options = replace(options or ReadConfig(), trust_durations=False)
     indexes = [index_corpus(Path(path), options) for path in paths]
     for path, index in zip(paths, indexes, strict=True):
-        if not len(index):
-            raise UserError(f"{path}: no utterances; give a corpus that has some")
-        for one in (index[row] for row, problem in index.problems.items() if unique and problem == DUPLICATE):
-            raise UserError(f"{one.origin}: the id {one.id} is used twice; make each id unique")
-    return _build(indexes, options)
+        if repeated := index.having(DUPLICATE):
+            raise used_twice(repeated[0])
+        warn_untranscribed(path, [one.id for one in index.having(NO_TRANSCRIPT)])
+    dataset = _build(indexes, options)
+    lone = [row for row, problem in dataset.problems.items() if problem == NO_TRANSCRIPT]
+    return dataset.subset(np.delete(np.arange(len(dataset)), lone)) if lone else dataset
+
+
+def scan_dataset(paths: Sequence[Path], options: ReadConfig) -> Dataset:
+    """All that corpora list, usable or not. Audio that was not measured before is decoded."""
+    return _build([index_corpus(Path(path), options) for path in paths], options)
 
 
 def load_recordings(paths: Sequence[Path], options: ReadConfig | None = None) -> Dataset:

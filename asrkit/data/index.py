@@ -51,7 +51,10 @@ class Index:
             *marshal.loads(self.columns["data"].data[bounds[row - 1] if row else 0 : bounds[row]])
         )
 
-    def stated(self, rows: slice = slice(None)) -> np.ndarray:
+    def having(self, problem: str) -> list[Utterance]:
+        return [self[row] for row, its in self.problems.items() if its == problem]
+
+    def stated(self, rows: slice) -> np.ndarray:
         """The seconds that each utterance is said to last; NaN if the corpus does not say."""
         start, end, duration = (self.columns[name][rows] for name in ("start", "end", "duration"))
         return np.where(end < inf, end - start, duration)

@@ -16,6 +16,10 @@ EXAMPLE = '{"id": "a", "audio": "a.wav", "text": "..."}'
 MAX_CHANNELS = 64
 MAX_SECONDS = 24 * 3600  # of one recording
 NATIVE_KEYS = ("id", "audio", "text", "start", "end", "channel", "speaker", "audio_bytes", "audio_command")
+SPLITS = ("train", "dev", "test")
+_LOSSLESS = (".wav", ".flac", ".sph", ".aiff", ".aif")
+_CODED = (".opus", ".ogg", ".oga", ".mp3", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
+AUDIO = (*_LOSSLESS, *_CODED, ".mka", ".caf", ".au")  # Of one recording in two formats, the earlier is read.
 
 # Two problems that say more than "the audio cannot be had".
 DUPLICATE = "duplicate id: it is used twice; make each id unique"
@@ -51,18 +55,8 @@ class Utterance:
     def record(self) -> dict[str, Any]:
         """Its line in a native manifest. A tag named like one of the manifest's own keys gets a prefix."""
         file, member = os.path.join(os.getcwd(), self.file), self.member and list(self.member)
-        values = (
-            self.id,
-            file,
-            self.text,
-            self.start,
-            self.end,
-            self.channel,
-            self.speaker,
-            member,
-            self.command,
-        )
-        own = zip((*NATIVE_KEYS, "duration"), (*values, self.duration), strict=True)
+        values = (self.id, file, self.text, self.start, self.end, self.channel, self.speaker)
+        own = zip((*NATIVE_KEYS, "duration"), (*values, member, self.command, self.duration), strict=True)
         tags = {
             f"tag_{key}" if key.strip().lower() in NATIVE_KEYS else key: tag for key, tag in self.tags.items()
         }

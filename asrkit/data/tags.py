@@ -12,10 +12,8 @@ import numpy as np
 from asrkit.data.manifest import Utterance
 from asrkit.errors import UserError
 
-YAML_BOOLEANS = {
-    True: ("true", "yes", "on"),
-    False: ("false", "no", "off"),
-}  # A recipe's `no` arrives as False.
+# A recipe's `no` arrives as False.
+YAML_BOOLEANS = {True: ("true", "yes", "on"), False: ("false", "no", "off")}
 
 
 def class_name(value: Any) -> str:

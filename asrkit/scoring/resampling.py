@@ -59,7 +59,6 @@ def p_value(rows: np.ndarray, speakers: np.ndarray | None) -> float:
     differences = (rows if speakers is None else sum_by(speakers, rows))[:, 1]
     rng, swapped = np.random.default_rng(0), np.zeros(PERMUTATIONS, np.int64)
     for size, times in zip(*np.unique(abs(differences), return_counts=True), strict=True):
-        swapped += size * (
-            2 * rng.binomial(times, 0.5, PERMUTATIONS) - times
-        )  # those kept less those swapped
+        kept = rng.binomial(times, 0.5, PERMUTATIONS)
+        swapped += size * (kept - (times - kept))
     return float(((abs(swapped) >= abs(differences.sum())).sum() + 1) / (PERMUTATIONS + 1))

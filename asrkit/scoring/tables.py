@@ -7,7 +7,7 @@ from typing import Any
 
 from asrkit.data.formats import table
 from asrkit.data.formats.reading import Reading
-from asrkit.data.formats.records import folded, usual_keys
+from asrkit.data.formats.records import usual_keys
 from asrkit.errors import UserError
 
 _ALIASES = {"utt": "id"} | dict.fromkeys(("ref", "reference", "hyp", "hypothesis", "prediction"), "text")
@@ -15,16 +15,14 @@ _ALIASES = {"utt": "id"} | dict.fromkeys(("ref", "reference", "hyp", "hypothesis
 
 def find_header(path: Path, head: Iterable[tuple[int, str]]) -> table.Header | None:
     """The first line that names an id column and a text column, as a corpus's table would."""
-    for number, line in head:
-        for separator in table.SEPARATORS:
-            cells = [folded(cell.strip().strip('"')) for cell in line.split(separator)]
-            names = [_ALIASES.get(cell, cell) for cell in cells]
-            keys = usual_keys([*names, "file_name"], f"{path}:{number}")
-            if keys and keys.id:
-                if names.count(keys.id) + names.count(keys.text) > 2:
-                    raise UserError(f"{path}:{number}: two columns of ids or of texts; keep one of each")
-                name, text = cells[names.index(keys.id)], cells[names.index(keys.text)]
-                return table.Header(number, separator, cells, replace(keys, id=name, audio=name, text=text))
+    for number, separator, cells in table.possible_headers(head):
+        names = [_ALIASES.get(cell, cell) for cell in cells]
+        keys = usual_keys([*names, "file_name"], f"{path}:{number}")
+        if keys and keys.id:
+            if names.count(keys.id) + names.count(keys.text) > 2:
+                raise UserError(f"{path}:{number}: two columns of ids or of texts; keep one of each")
+            name, text = cells[names.index(keys.id)], cells[names.index(keys.text)]
+            return table.Header(number, separator, cells, replace(keys, id=name, audio=name, text=text))
     return None
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from asrkit.errors import UserError, damaged
-from asrkit.files import replacing
+from asrkit.files import replacing, write_json
 from asrkit.text.normalizer import SPACE, TAG, Normalizer, characters
 
 BLANK = 0  # also the attention decoder's start and end token
@@ -77,8 +77,7 @@ class Tokenizer:
             "sentencepiece_sha256": sha256(self.piece_model).hexdigest() if self.piece_model else None,
             "tokens": self.tokens,
         }
-        with replacing(folder / _SETTINGS) as path:
-            path.write_text(json.dumps(settings, ensure_ascii=False, indent=1), encoding="utf-8")
+        write_json(folder / _SETTINGS, settings)
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:

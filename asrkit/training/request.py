@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from asrkit.config.compose import GROUPS
-from asrkit.config.overrides import parse_value, put, split, unquoted
-from asrkit.config.recipe import group_values, option, options, read_recipe
+from asrkit.config.compose import GROUPS, read_arguments
+from asrkit.config.overrides import put
+from asrkit.config.recipe import group_values, option, options, pop_defaults, read_recipe
 from asrkit.config.schema import Config
 from asrkit.config.typed import typed
 from asrkit.training.identity import BUDGET, BY_CONTENT, HARMLESS, Identity, Request, differences, flat
@@ -23,13 +23,8 @@ def _settings(pairs: Iterable[tuple[str, Any]], home: Path, encoding: str | None
     for key, value in pairs:
         if key == "recipe" and value not in options(key):
             recipe = read_recipe(path := home / option(key, value), encoding)
-            bases = [one for one in recipe.pop("defaults", None) or [] if one != "_self_"]
-            named = [
-                (name.removeprefix("override").strip(" /"), chosen)
-                for one in bases
-                for name, chosen in (one if isinstance(one, dict) else {"recipe": one}).items()
-            ]
-            yield from _settings([*named, *recipe.items()], path.parent, encoding)
+            defaults = pop_defaults(recipe, path)
+            yield from _settings([*defaults, *recipe.items()], path.parent, encoding)
         elif key in ("recipe", *GROUPS) and isinstance(value, str):
             yield f"{key}={value}"
         elif isinstance(value, dict) and value:
@@ -40,11 +35,9 @@ def _settings(pairs: Iterable[tuple[str, Any]], home: Path, encoding: str | None
 
 def request(arguments: Sequence[str], encoding: str | None) -> Request:
     """Of arguments that `compose` has accepted."""
-    pairs: list[tuple[str, Any]] = []
-    for key, text in sorted(map(split, arguments), key=lambda pair: (pair[0] != "recipe", pair[0])):
-        named = key in ("recipe", *GROUPS) and not text.startswith("{")
-        pairs += [(key, unquoted(text))] if named else parse_value(key, text)
-    found = list(_settings(pairs, Path(), encoding))
+    choices, settings = read_arguments(arguments)
+    chosen = sorted(choices.items(), key=lambda pair: (pair[0] != "recipe", pair[0]))
+    found = list(_settings([*chosen, *settings], Path(), encoding))
     presets = [one for one in found if one.partition("=")[0] in ("recipe", *GROUPS) and "=" in one]
     return Request(presets, sorted(set(found) - set(presets)))
 

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from asrkit.data.formats import archives
 from asrkit.data.formats.reading import NO_AUDIO, Reading, audio_by_stem
-from asrkit.data.manifest import NO_TRANSCRIPT, Utterance
+from asrkit.data.manifest import NO_TRANSCRIPT, SPLITS, Utterance
 from asrkit.errors import UserError
 from asrkit.files import opened
 
 TRANSCRIPT = "transcript/aishell_transcript_v0.8.txt"
-SPLITS = ("train", "dev", "test")
 _SPEAKER = slice(6, 11)  # of an id such as BAC009S0002W0122
 
 

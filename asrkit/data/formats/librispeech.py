@@ -17,10 +17,8 @@ def read(root: Path, reading: Reading) -> Iterator[Utterance]:
             for origin, name, text in reading.keyed(transcript):
                 unused.pop(name, None)
                 utterance = Utterance(name, audio.get(name, ""), text, tags={"subset": subset}, origin=origin)
-                utterance.speaker, utterance.problem = (
-                    name.partition("-")[0],
-                    None if name in audio else NO_AUDIO,
-                )
+                utterance.speaker = name.partition("-")[0]
+                utterance.problem = None if name in audio else NO_AUDIO
                 yield utterance
         for name, file in unused.items():
             yield Utterance(name, file, "", origin=file, problem=NO_TRANSCRIPT)

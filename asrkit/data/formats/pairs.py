@@ -7,8 +7,8 @@ from pathlib import Path
 
 from asrkit import charset
 from asrkit.data.formats import archives
-from asrkit.data.formats.reading import AUDIO, NO_AUDIO, Locator, Reading, audio_by_stem, split
-from asrkit.data.manifest import DUPLICATE, NO_TRANSCRIPT, Utterance
+from asrkit.data.formats.reading import NO_AUDIO, Locator, Reading, audio_by_stem, split
+from asrkit.data.manifest import AUDIO, DUPLICATE, NO_TRANSCRIPT, Utterance
 from asrkit.errors import UserError
 from asrkit.files import MAX_LINE, opened
 
@@ -25,17 +25,12 @@ def read_folder(root: Path, reading: Reading) -> Iterator[Utterance]:
         texts = {stem: f"{folder}/{name}" for name in names for stem, end in [split(name)] if end == ".txt"}
         for stem, file in audio_by_stem(folder, names).items():
             text = texts.pop(stem, None) or texts.pop(file.rpartition("/")[2], None)
-            pairs.append(
-                (Utterance("", file, "", origin=text or file), _content(text, reading) if text else None)
-            )
-        for (
-            stem,
-            text,
-        ) in texts.items():  # One line is a transcript whose audio is lost; more is something else.
-            if (
-                not _NOTES.match(stem)
-                and len((data := _content(text, reading, False)).strip().splitlines()) == 1
-            ):
+            data = _content(text, reading) if text else None
+            pairs.append((Utterance("", file, "", origin=text or file), data))
+        for text in (text for stem, text in texts.items() if not _NOTES.match(stem)):
+            # One line is a transcript whose audio is lost; more is something else.
+            data = _content(text, reading, whole=False)
+            if len(data.strip().splitlines()) == 1:
                 pairs.append((Utterance("", text, "", origin=text, problem=NO_AUDIO), data))
     return _transcribed(pairs, root, reading)
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asrkit.data.manifest import MAX_CHANNELS, MAX_SECONDS, Utterance, read_records
+from asrkit.data.manifest import AUDIO, MAX_CHANNELS, MAX_SECONDS, Utterance, read_records
 from asrkit.errors import UserError
 from asrkit.files import read_lines
 
-_LOSSLESS = (".wav", ".flac", ".sph", ".aiff", ".aif")
-AUDIO = (*_LOSSLESS, ".opus", ".ogg", ".oga", ".mp3", ".m4a", ".mp4", ".aac", ".webm", ".wma", ".amr")
 URL = "the audio is a URL, and none is fetched; download it and give its path"
 NO_AUDIO = "the transcript has no audio; add it or remove the transcript"
 PROBES = 100  # relative paths that are looked for before their folder is taken to be the default

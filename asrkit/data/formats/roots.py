@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 from asrkit.data.formats import aishell, archives, detect
-from asrkit.data.formats.reading import AUDIO, Reading, audio_by_stem
+from asrkit.data.formats.reading import Reading, audio_by_stem
+from asrkit.data.manifest import AUDIO, SPLITS
 from asrkit.errors import UserError
 
 NAMES = {"train": "train|training", "dev": "dev|valid|validation|val", "test": "test|testing|eval"}
@@ -31,7 +32,7 @@ def splits(root: Path, reading: Reading) -> dict[str, list[Path]]:
     if aishell.is_split(root) or not os.path.isdir(root):
         return {}
     if wav := aishell.wav_folder(root):
-        paths = [wav / split for split in NAMES]
+        paths = [wav / split for split in SPLITS]
         return {path.name: [path] for path in paths if path.is_dir() or aishell.packed(path, reading)}
     if own := detect.list_in(root, reading):  # The folder is one set, unless it plainly has splits too.
         folders = _named(root, reading, ("{}/",)) if own.stem == "metadata" else {}

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrkit.data.formats.reading import AUDIO, Locator, Reading
+from asrkit.data.formats.reading import Locator, Reading
 from asrkit.data.formats.records import Keys, Record, folded, usual_keys, utterances
-from asrkit.data.manifest import Utterance
+from asrkit.data.manifest import AUDIO, Utterance
 from asrkit.errors import UserError
 
 COMMON_VOICE = Keys(
@@ -29,17 +29,22 @@ class Header:
     keys: Keys
 
 
-def find_header(path: Path, head: Lines) -> Header | None:
-    """The first line that names an audio column and a text column. What lies above it is a title."""
+def possible_headers(head: Lines) -> Iterator[tuple[int, str, list[str]]]:
+    """Each line's number with each separator, and the column names that this would give."""
     for number, line in head:
         for separator in SEPARATORS:
-            names = [folded(cell.strip().strip('"')) for cell in line.split(separator)]
-            voice = separator == "\t" and {"path", "sentence"} <= {*names}
-            voice = voice and ("client_id" in names or (path.parent / "clips").is_dir())
-            if keys := COMMON_VOICE if voice else usual_keys(names, f"{path}:{number}"):
-                if twice := [name for name in set(names) if name and names.count(name) > 1]:
-                    raise UserError(f"{path}:{number}: two columns are named {min(twice)}; remove one")
-                return Header(number, separator, names, keys)
+            yield number, separator, [folded(cell.strip().strip('"')) for cell in line.split(separator)]
+
+
+def find_header(path: Path, head: Lines) -> Header | None:
+    """The first line that names an audio column and a text column. What lies above it is a title."""
+    for number, separator, names in possible_headers(head):
+        voice = separator == "\t" and {"path", "sentence"} <= {*names}
+        voice = voice and ("client_id" in names or (path.parent / "clips").is_dir())
+        if keys := COMMON_VOICE if voice else usual_keys(names, f"{path}:{number}"):
+            if twice := [name for name in set(names) if name and names.count(name) > 1]:
+                raise UserError(f"{path}:{number}: two columns are named {min(twice)}; remove one")
+            return Header(number, separator, names, keys)
     return None
 
 
