@@ -13,7 +13,7 @@ from asrkit.cli.score import add_report_options, show
 def add_parser(commands: Any) -> None:
     def command(name: str, summary: str, run: Any, split: str) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=summary)
-        parser.add_argument("model", metavar="MODEL", help="a model folder or a run folder")
+        parser.add_argument("model", metavar="MODEL", help="a model folder, a run folder or a hub name")
         parser.add_argument(
             "data", metavar="DATA", help=f"a manifest, or a corpus folder for its {split} split"
         )
