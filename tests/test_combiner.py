@@ -44,14 +44,11 @@ def assert_cuts_agree(job):
     batch, results = first_batch(job), []
     groups = np.array([one.group for one in batch])
     unequal = np.searchsorted([1, 2, 4], groups, side="right")
-    job.stepper.optimizer.zero_grad()
     by_hand = [[one for one, part in zip(batch, unequal, strict=True) if part == n] for n in range(4)]
     assert all(by_hand)
-    for accumulate in (None, 4, 1):
-        job.config.train.accumulate, window = accumulate, Window()
-        result = (
-            job.stepper.backward(batch, 0.5) if accumulate else job.stepper._accumulate(by_hand, 0.5, False)
-        )
+    for accumulate, cut in ((1, lambda _: by_hand), (4, job.stepper._cut), (1, job.stepper._cut)):
+        job.config.train.accumulate, job.stepper._cut, window = accumulate, cut, Window()
+        result = job.stepper.backward(batch, 0.5)
         window.add(result, 0.0)
         results.append((gradient(job), window.metrics()))
     whole, logged = results.pop()

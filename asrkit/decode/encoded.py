@@ -18,6 +18,7 @@ from asrkit.decode.hypothesis import Hypothesis
 from asrkit.decode.settings import Search
 from asrkit.decode.timing.frames import Frames, fired, placed
 from asrkit.errors import UserError
+from asrkit.exhaustion import out_of_memory
 from asrkit.model.ctc_head import ctc_clock, ctc_greedy
 from asrkit.model.layout import Layout, Packed
 from asrkit.model.memory import release_freed_memory
@@ -29,15 +30,21 @@ if TYPE_CHECKING:
 
 SORTED_SECONDS = 600  # Audio is held and sorted by length this much at a time, or three batches of it.
 CACHED_VALUES = 800_000  # of the widest activation, for each thread
-NO_MEMORY = (
-    "the GPU's memory is too small for one piece of audio; free some, lower decode.beam or set device=cpu"
-)
+NO_MEMORY = "out of memory on one piece of audio; free some, lower decode.beam or, on a GPU, set device=cpu"
 T = TypeVar("T")
 
 
 def has_times(network: Network) -> bool:
     """An attention decoder alone does not say when a token was spoken."""
     return bool({"ctc", "paraformer"} & set(network.spec.heads))
+
+
+def _check_halvable(error: Exception, count: int) -> None:
+    """Raise, unless memory ran out on a batch of several pieces."""
+    if not out_of_memory(error):
+        raise error
+    if count == 1:
+        raise UserError(NO_MEMORY) from None
 
 
 @dataclass
@@ -82,12 +89,11 @@ class Encoded:
         return [[Hypothesis((), 0.0)] if empty else found for found, empty in zip(lists, mute, strict=True)]
 
     def _halving(self, work: Callable[["Encoded"], list[T]]) -> list[T]:
-        """Do the work on the batch, or on its halves if the GPU's memory runs out."""
+        """Do the work on the batch, or on its halves if memory runs out."""
         try:
             return work(self)
-        except torch.OutOfMemoryError:
-            if len(self.indices) == 1:
-                raise UserError(NO_MEMORY) from None
+        except (RuntimeError, MemoryError) as error:
+            _check_halvable(error, len(self.indices))
         for name in ("ctc", "frames", "paraformer"):  # Only here has the exception let go of its tensors.
             vars(self).pop(name, None)
         half = len(self.indices) // 2
@@ -218,9 +224,8 @@ def encode(
         while todo:
             try:
                 batch = _encode(network, todo[-1])
-            except torch.OutOfMemoryError:
-                if len(todo[-1]) == 1:
-                    raise UserError(NO_MEMORY) from None
+            except (RuntimeError, MemoryError) as error:
+                _check_halvable(error, len(todo[-1]))
                 batch_seconds = sum(len(wave) + 1 for *_, wave in todo[-1]) / SAMPLE_RATE / 2
                 todo = _batches([one for some in todo for one in some], batch_seconds)[::-1]
                 continue

@@ -15,6 +15,7 @@ import torch
 from asrkit import ranks
 from asrkit.config.schema import InferenceConfig, ReadConfig
 from asrkit.data.audio import SAMPLE_RATE
+from asrkit.data.corpora import NAMED
 from asrkit.data.dataset import Dataset, load_dataset
 from asrkit.data.tags import read_tag
 from asrkit.decode.encoded import encode
@@ -30,8 +31,6 @@ from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:
     from asrkit.decode.fusion import Fusion
-
-NAMED_PROBLEMS = 20  # on loading; an evaluation lists them all
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def load_scored(paths: Sequence[Path], options: ReadConfig | None = None) -> Dat
 
 
 def _name(dataset: Dataset, problems: Iterable[tuple[int, str]]) -> None:
-    for index, reason in islice(problems, NAMED_PROBLEMS):
+    for index, reason in islice(problems, NAMED):
         logging.getLogger(__name__).warning("%s (%s): %s", dataset[index].id, dataset[index].origin, reason)
 
 
@@ -160,20 +159,14 @@ def evaluate(
     with ranks.apart():
         own = _decode(network, tokenizer, dataset.subset(rows), searches, config.decode.batch_seconds, fusion)
     parts = ranks.gather(replace(own, problems={int(rows[row]): why for row, why in own.problems.items()}))
-    tags = {
-        name: found
-        for name, spec in network.spec.tags.items()
-        if (
-            found := _score_tag(
-                name, spec, dataset, np.array(ranks.in_order([one.tags[name] for one in parts]))
-            )
-        )
-    }
+    tags = {}
+    for name, spec in network.spec.tags.items():
+        probabilities = np.array(ranks.in_order([part.tags[name] for part in parts]))
+        if found := _score_tag(name, spec, dataset, probabilities):
+            tags[name] = found
     # Audio that has just gone bad was named by the rank that met it, but only rank 0 is heard.
-    _name(
-        dataset,
-        (item for part in parts[1:] for item in part.problems.items() if item[0] not in dataset.problems),
-    )
+    unheard = (item for part in parts[1:] for item in part.problems.items())
+    _name(dataset, (item for item in unheard if item[0] not in dataset.problems))
     reasons = sorted(item for part in parts for item in part.problems.items())
     problems = [{"id": dataset[index].id, "reason": reason} for index, reason in reasons]
     seconds = max(dataset.samples.sum() / SAMPLE_RATE, 1e-9)

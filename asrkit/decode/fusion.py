@@ -14,7 +14,6 @@ from asrkit.decode.scorer import MEMO, Scorer
 from asrkit.decode.spelling import Alphabet
 from asrkit.errors import UserError
 from asrkit.lm import LanguageModel
-from asrkit.lm.table import Table
 from asrkit.text.tokenizer import Tokenizer
 
 
@@ -37,15 +36,12 @@ class Fusion:
     ) -> Self:
         alphabet = Alphabet(tokenizer)
         listed = [] if hotwords is None else read_hotwords(hotwords, tokenizer, alphabet, encoding)
-        phrases = _read_only(build_hotwords({h.symbols: h.reward for h in listed}, alphabet))
+        phrases = build_hotwords({h.symbols: h.reward for h in listed}, alphabet)
         # A kernel has one signature, so a part that is absent is an empty one of the same type.
-        table, token_ids, lexicon = (
-            phrases,
-            np.empty(0, np.int32),
-            build_lexicon({}, np.zeros(1), 0, alphabet),
-        )
+        table, token_ids = phrases, np.empty(0, np.int32)
+        lexicon = build_lexicon({}, np.zeros(1), 0, alphabet)
         if lm is not None:
-            table, bound = _read_only(lm.table), bind(lm, tokenizer, alphabet)
+            table, bound = lm.table, bind(lm, tokenizer, alphabet)
             token_ids, lexicon = (bound, lexicon) if isinstance(bound, np.ndarray) else (token_ids, bound)
         memo = np.tile(np.array([0, -1], np.int64), (MEMO, 1))  # no question is negative
         scorer = Scorer(0.0, 0.0, 0.0, 0.0, table, token_ids, lexicon, phrases, alphabet.spellings(), memo)
@@ -76,10 +72,3 @@ class Fusion:
         """Kernels check no bounds."""
         if width != self.width:
             raise ValueError(f"the log-probabilities are over {width} tokens; the tokenizer has {self.width}")
-
-
-def _read_only(table: Table) -> Table:
-    """To numba, a mapped table and a fresh one would be two types, each with its own compilation."""
-    cells = np.asarray(table.cells).view()
-    cells.flags.writeable = False
-    return table._replace(cells=cells)

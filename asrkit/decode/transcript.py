@@ -137,11 +137,8 @@ class Collector:
     def pop(self, index: int) -> Transcript:
         return self._recordings.pop(index).transcript()
 
-    def text(self, index: int) -> str:
-        return self._recordings[index].transcript().text
-
     def texts(self) -> list[str]:
-        return [self.text(index) for index in range(len(self._recordings))]
+        return [self._recordings[index].transcript().text for index in range(len(self._recordings))]
 
 
 class TagCollector:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from asrkit.config.schema import DataConfig
-from asrkit.data.dataset import NAMED
+from asrkit.data.corpora import NAMED
 from asrkit.data.leaks import shared_audio, shared_speakers
 from asrkit.data.store import chunks
 from asrkit.data.trainset import TrainSet
@@ -11,7 +11,7 @@ from asrkit.errors import UserError
 from asrkit.text import Tokenizer
 from asrkit.text.tokenizer import UNKNOWN
 from asrkit.training.corpora import Corpora
-from asrkit.training.monitor import say
+from asrkit.training.monitor import say, say_skipped
 
 
 class Unusable(UserError):
@@ -27,7 +27,7 @@ def usable(data: TrainSet, subsampling: int, config: DataConfig) -> tuple[TrainS
     reasons = dict(data.unusable(subsampling, config.max_seconds, config.keep_empty))
     skipped = [data.dataset.describe(index, reason) for index, reason in reasons.items()]
     for one in skipped[:NAMED]:
-        say("Skipping {id} ({origin}): {reason}".format(**one))
+        say_skipped(one)
     if (share := len(skipped) / len(data.dataset)) == 1:
         raise Unusable("no training utterance is usable; the reasons are above", skipped)
     if share > config.max_unusable:

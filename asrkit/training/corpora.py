@@ -13,6 +13,7 @@ from asrkit.data.audio import SAMPLE_RATE, decode
 from asrkit.data.cache import PIECE, Piece
 from asrkit.data.corpora import find_sets, root_sets
 from asrkit.data.dataset import Dataset, scan_dataset
+from asrkit.data.manifest import SPLITS
 from asrkit.data.source import Source
 from asrkit.data.split import hold_out
 from asrkit.decode.evaluation import load_scored
@@ -21,7 +22,6 @@ from asrkit.files import read_text, replacing
 
 STYLE = "2:"  # It starts a fingerprint. The first runs' fingerprints have none.
 HEARD = 2000  # utterances of each set whose samples go into those
-BEGUN = ("metrics.jsonl", "checkpoint*", "results.json")
 PINNED = "lengths.npy"
 AUDIO = np.dtype([("samples", "<i4"), ("checksum", "<u8"), ("bad", "?")])
 
@@ -76,7 +76,7 @@ def _paths(config: DataConfig) -> dict[str, list[Path]]:
 
         root = download(config.download)
     paths = {}
-    for split in ("train", "dev", "test"):
+    for split in SPLITS:
         given = [path for one in getattr(config, split) for path in find_sets(one, split, config)]
         paths[split] = given or (root_sets(root, split, config) if root else [])
     if not paths["train"]:
@@ -84,9 +84,13 @@ def _paths(config: DataConfig) -> dict[str, list[Path]]:
     return paths
 
 
+def has_begun(run_dir: Path) -> bool:
+    return any(any(run_dir.glob(name)) for name in ("metrics.jsonl", "checkpoint*", "results.json"))
+
+
 def _begun(run_dir: Path | None) -> tuple[bool, np.ndarray | None]:
     """Of a run that has begun: whether it is an early one, and its pinned audio."""
-    if not run_dir or not any(any(run_dir.glob(name)) for name in BEGUN):
+    if not run_dir or not has_begun(run_dir):
         return False, None
     try:
         early = not json.loads(read_text(run_dir / "run.json"))["data"].startswith(STYLE)
@@ -100,11 +104,8 @@ def _begun(run_dir: Path | None) -> tuple[bool, np.ndarray | None]:
 
 def _audio(dataset: Dataset) -> np.ndarray:
     audio = np.zeros(len(dataset), AUDIO)
-    audio["samples"], audio["checksum"], audio["bad"] = (
-        dataset.samples,
-        dataset.column("checksum"),
-        dataset.troubled(),
-    )
+    audio["samples"], audio["checksum"] = dataset.samples, dataset.column("checksum")
+    audio["bad"] = dataset.troubled()
     return audio
 
 
@@ -113,10 +114,8 @@ def _restore(dataset: Dataset, audio: np.ndarray, pinned: np.ndarray, share: flo
 
     The former are still drawn, and are then named and left out of their updates. The latter stay out.
     """
-    lost, mended = (
-        np.flatnonzero(audio["bad"] & ~pinned["bad"]),
-        np.flatnonzero(~audio["bad"] & pinned["bad"]),
-    )
+    lost = np.flatnonzero(audio["bad"] & ~pinned["bad"])
+    mended = np.flatnonzero(~audio["bad"] & pinned["bad"])
     if len(lost) > max(1, share * len(dataset)):
         raise UserError(
             f"{len(lost)} utterances have gone bad since the run began, which is over "

@@ -18,7 +18,7 @@ from asrkit.model.folder import read_spec
 from asrkit.model.location import model_dir
 from asrkit.training.checkpoints import Checkpoints
 from asrkit.training.diagnostics import compare
-from asrkit.training.monitor import Progress, Window, say
+from asrkit.training.monitor import Progress, Window, say, say_skipped
 from asrkit.training.prepare import Job
 from asrkit.training.recorder import Recorder
 from asrkit.training.run_folder import RunFolder
@@ -179,7 +179,7 @@ class Trainer:
                 say(f"Rank {rank}: {remark}" if len(reports) > 1 else remark)
             for one in news.lost:
                 if self.state.lost.setdefault(f"{one['id']} {one['origin']}", one) is one:
-                    say("Skipping {id} ({origin}): {reason}".format(**one))
+                    say_skipped(one)
         lost = len(self.state.lost) - self._lost_before
         if lost > max(1, self.job.config.data.max_unusable * len(self.job.data.dataset)):
             raise UserError(

@@ -18,6 +18,10 @@ def say(text: str) -> None:
     tqdm.write(text, sys.stderr)
 
 
+def say_skipped(record: dict[str, str]) -> None:
+    say("Skipping {id} ({origin}): {reason}".format(**record))
+
+
 @dataclass
 class Window:
     """The updates since the last log entry. A term's value is its total sum over its total count."""

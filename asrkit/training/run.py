@@ -12,6 +12,7 @@ from asrkit.config.compose import compose, to_yaml
 from asrkit.config.schema import Config
 from asrkit.decode.settings import check_tunable, methods
 from asrkit.errors import UserError
+from asrkit.exhaustion import explained
 from asrkit.files import read_text, write_json, write_lines, write_text
 from asrkit.lm.estimate import prune_thresholds
 from asrkit.losses.registry import build_terms, heads
@@ -21,14 +22,14 @@ from asrkit.model.memory import keep_freed_memory
 from asrkit.ranks.launch import launched, local_ranks
 from asrkit.training.agreement import check_alike, check_shared
 from asrkit.training.checkpoints import sync
+from asrkit.training.checks import Unusable
 from asrkit.training.closing import build_lm, check_closing, close
 from asrkit.training.corpora import load_corpora
 from asrkit.training.diagnostics import summarise
-from asrkit.training.exhaustion import explained
 from asrkit.training.identity import default_folder, describe
 from asrkit.training.loop import Trainer
 from asrkit.training.monitor import say
-from asrkit.training.prepare import Job, Unusable, prepare
+from asrkit.training.prepare import Job, prepare
 from asrkit.training.request import inherit, request
 from asrkit.training.run_folder import RunFolder, begun
 

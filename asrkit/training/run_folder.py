@@ -15,7 +15,7 @@ from asrkit.config.schema import OWN_LM, Config
 from asrkit.errors import UserError
 from asrkit.files import read_text, write_lines
 from asrkit.training.checkpoints import Checkpoints, sync
-from asrkit.training.corpora import BEGUN
+from asrkit.training.corpora import PINNED, has_begun
 from asrkit.training.identity import (
     BUDGET,
     BY_CONTENT,
@@ -29,7 +29,7 @@ from asrkit.training.identity import (
 from asrkit.training.monitor import say
 
 RESULTS = ("model", "config.yaml", "metrics.jsonl", "results.*", "*.hyp.jsonl")
-OUTPUTS = (*RESULTS, "tensorboard", "checkpoint*.pt", "skipped.jsonl", "held_out.jsonl", "lengths.npy")
+OUTPUTS = (*RESULTS, "tensorboard", "checkpoint*.pt", "skipped.jsonl", "held_out.jsonl", PINNED)
 LM_KEYS = ("lm.", "decode.lm", "data.encoding")  # The run's LM is built again if one of them changes.
 REMEDY = "give another run_dir, or delete that one"
 
@@ -41,7 +41,7 @@ def begun(path: Path) -> Identity | None:
             raise UserError(
                 f"{path}: is not a run folder, and a run would overwrite its files; change run_dir"
             )
-    elif any(any(path.glob(name)) for name in BEGUN):
+    elif has_begun(path):
         return Identity.load(path / "run.json")
     return None
 

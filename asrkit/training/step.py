@@ -13,11 +13,11 @@ from asrkit.config.schema import Config
 from asrkit.data.batch import Batch
 from asrkit.data.plan import Update, cut
 from asrkit.errors import UserError
+from asrkit.exhaustion import out_of_memory
 from asrkit.losses.combiner import Combiner
 from asrkit.losses.outputs import Outputs
 from asrkit.model.device import choose_precision
 from asrkit.model.network import Network
-from asrkit.training.exhaustion import out_of_memory
 from asrkit.training.optimizer import Optimizer
 
 # A larger micro-batch is no faster on a CPU, which also seldom gives a warning before its memory ends.
@@ -49,12 +49,12 @@ class StepResult:
 
 
 class Stepper:
-    def __init__(self, config: Config, network: Network, combiner: Combiner):
+    def __init__(self, config: Config, network: Network, combiner: Combiner, tokens: Sequence[str] = ()):
         self.config, self.network, self.combiner = config, network, combiner
         self.device = network.features.mean.device
         self.precision = choose_precision(config.train.precision, self.device)
         own = dict(zip(combiner.terms, combiner.own, strict=True))
-        self.optimizer = Optimizer(config.optim, network, own, self.precision == torch.float16)
+        self.optimizer = Optimizer(config.optim, network, own, self.precision == torch.float16, tokens)
         self.limit = CPU_SECONDS if self.device.type == "cpu" else float("inf")
         self._in_hand: Batch = []  # the latest micro-batch
         network.encoder.recompute = config.train.recompute
@@ -72,8 +72,10 @@ class Stepper:
         start = generator.get_state()
         while True:
             self.optimizer.zero_grad()
+            result = StepResult(counts, self.combiner.weights(progress), remarks=remarks[-1:])
             try:
-                return replace(self._accumulate(batches, progress, diagnose, counts), remarks=remarks[-1:])
+                self._accumulate(batches, progress, diagnose, result)
+                return result
             except (RuntimeError, MemoryError, UserError) as error:
                 if not out_of_memory(error):
                     raise
@@ -146,10 +148,7 @@ class Stepper:
         self.network.encoder.recompute = True
         return f"Out of memory on {longest.utterance.id} alone; the encoder's activations are now recomputed."
 
-    def _accumulate(
-        self, batches: list[Batch], progress: float, diagnose: bool, counts: dict[str, float] | None = None
-    ) -> StepResult:
-        result = StepResult(counts or self.combiner.counts(batches), self.combiner.weights(progress))
+    def _accumulate(self, batches: list[Batch], progress: float, diagnose: bool, result: StepResult) -> None:
         for batch in batches:
             self._in_hand = batch
             if diagnose:
@@ -161,7 +160,6 @@ class Stepper:
                 torch.autograd.backward(list(shares.values()))
             for name, total in sums.items():
                 result.sums[name] = result.sums.get(name, 0) + total.detach()
-        return result
 
     def _forward(
         self, batch: Batch, progress: float, result: StepResult
