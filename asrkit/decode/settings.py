@@ -35,7 +35,8 @@ class Search:
     def __str__(self) -> str:
         if self.greedy:
             return f"{self.method}, greedy"
-        return f"{self.method}, beam {self.beam}, LM weight {self.lm_weight:g}, bonus {self.bonus:g}"
+        joint = f", CTC weight {self.ctc_weight:g}" * (self.ctc_weight != CTC_WEIGHT)
+        return f"{self.method}, beam {self.beam}, LM weight {self.lm_weight:g}, bonus {self.bonus:g}{joint}"
 
 
 @dataclass(frozen=True)

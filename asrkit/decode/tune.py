@@ -1,4 +1,4 @@
-"""Choosing the method, LM weight and bonus on a dev set."""
+"""Choosing the method and its weights on a dev set."""
 
 import filecmp
 import functools
@@ -8,10 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from asrkit import ranks
-from asrkit.config.schema import InferenceConfig
+from asrkit.config.schema import DecodeConfig, InferenceConfig
 from asrkit.data.corpora import find_sets
 from asrkit.data.dataset import Dataset
+from asrkit.decode.choice import Point, cautious, climb
 from asrkit.decode.encoded import encode
 from asrkit.decode.evaluation import load_scored, sample, waves
 from asrkit.decode.recognizer import build_fusion
@@ -22,13 +25,16 @@ from asrkit.files import replacing
 from asrkit.model.device import choose_device
 from asrkit.model.folder import load_model
 from asrkit.model.network import Network
-from asrkit.scoring import score
+from asrkit.scoring import Report, score
 from asrkit.text import Tokenizer
 
 TUNING_SECONDS = 1800  # The posteriors of this much audio stay in memory.
 LM_WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.3, 1.7)
 BONUSES = (-2.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0)
-Point = tuple[float, float]
+CTC_WEIGHTS = (0.1, 0.3, 0.5, 0.7, 0.9)
+USUAL_LM_WEIGHT = 0.45
+PREFERRED = ("attention", "rescore", "ctc", "paraformer")  # The first combines the most evidence.
+Judge = Callable[[Search], Report]
 
 
 @dataclass(frozen=True)
@@ -43,39 +49,10 @@ class Tuning:
         )
 
 
-def climb(
-    cer: Callable[[Point], float], weights: tuple[float, ...], bonuses: tuple[float, ...], start: Point
-) -> Point:
-    """The lowest point found by walking downhill on the grid, or its plain corner if that is lower still.
-
-    A heavier LM wants a larger bonus, so that diagonal is a step too. A dev set gives level stretches, so
-    the walk looks two steps ahead before it stops.
-    """
-
-    def nearest(point: Point) -> tuple[int, int]:
-        row, column = (
-            min(axis, key=lambda one: abs(one - x)) for axis, x in zip((weights, bonuses), point, strict=True)
-        )
-        return weights.index(row), bonuses.index(column)
-
-    def height(cell: tuple[int, int]) -> float:
-        inside = 0 <= cell[0] < len(weights) and 0 <= cell[1] < len(bonuses)
-        return cer((weights[cell[0]], bonuses[cell[1]])) if inside else float("inf")
-
-    here, reach = nearest(start), 1
-    while reach <= 2:
-        steps = ((1, 1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1))
-        around = ((here[0] + reach * down, here[1] + reach * across) for down, across in steps)
-        lower = next((cell for cell in around if height(cell) < height(here)), None)
-        here, reach = (lower, 1) if lower else (here, reach + 1)
-    row, column = min(here, nearest((0.0, 0.0)), key=height)
-    return weights[row], bonuses[column]
-
-
 def _judge(
     network: Network, tokenizer: Tokenizer, dev: Dataset, config: InferenceConfig, lm: Path | None
-) -> Callable[[Search], float]:
-    """A search's CER on the dev set. Each rank encodes its share once, and all get the same figures."""
+) -> Judge:
+    """A search's report on the dev set. Each rank encodes its share once, and all get the same figures."""
     dev = sample(dev.subset(dev.samples > 0), TUNING_SECONDS)
     share, references = dev.subset(ranks.mine(len(dev))), [one.text for one in dev]
     with ranks.apart():
@@ -83,15 +60,48 @@ def _judge(
         batches = list(encode(network, waves(share), config.decode.batch_seconds))
 
     @functools.cache
-    def cer(search: Search) -> float:
+    def report(search: Search) -> Report:
         found = Collector(tokenizer)
         with ranks.apart():
             for batch in batches:
                 found.add(batch, batch.search(search, fusion))
         texts = ranks.in_order(ranks.gather(found.texts()))
-        return score(references, texts, config.score, tokenizer.normalizer).cer.rate
+        return score(references, texts, config.score, tokenizer.normalizer)
 
-    return cer
+    return report
+
+
+def _errors(report: Report) -> np.ndarray:
+    return report.rows.errors("cer")[:, 1]
+
+
+def _best_weights(
+    judge: Judge, method: str, decode: DecodeConfig, has_lm: bool, has_ctc: bool, guide: Search | None
+) -> Search:
+    """The walk starts from CTC's weights, the `guide`, or else from the usual ones."""
+    given = (decode.lm_weight, decode.bonus, decode.ctc_weight)
+    grids = (
+        LM_WEIGHTS if has_lm else (0.0,),
+        BONUSES if method != "paraformer" else (0.0,),  # All of its hypotheses have the same length.
+        CTC_WEIGHTS if has_ctc and method in ("attention", "rescore") else (CTC_WEIGHT,),
+    )
+    axes = [grid if value is None else (value,) for grid, value in zip(grids, given, strict=True)]
+    weight = USUAL_LM_WEIGHT * has_lm if decode.lm_weight is None else decode.lm_weight
+    # The bonus makes up for what the LM charges. With no CTC to stop it, a decoder would babble for more.
+    bonus = 0.5 + 2 * weight if has_ctc else weight
+    usual = (guide.lm_weight, guide.bonus, CTC_WEIGHT) if guide else (weight, bonus, CTC_WEIGHT)
+
+    def search(point: Point) -> Search:
+        lm_weight, bonus, ctc_weight = point
+        return Search(method, decode.beam or Search.beam, lm_weight, bonus, ctc_weight)
+
+    return search(climb(lambda point: _errors(judge(search(point))), axes, usual))
+
+
+def best_method(errors: dict[str, np.ndarray]) -> str:
+    """The preferred one, unless the dev set's errors speak clearly for another."""
+    ranked = [method for method in PREFERRED if method in errors]
+    return min(ranked, key=lambda method: cautious(errors[method], errors[ranked[0]]))
 
 
 def tune(
@@ -103,35 +113,17 @@ def tune(
         raise UserError(f"{folder}: the model has only tag heads, so there is nothing to tune")
     lm = lm_path(decode, before, folder)
     check_weighable(decode, lm is not None)
-    cer = _judge(network, tokenizer, dev, config, lm)
-
-    def best(method: str, start: Point) -> Search:
-        ctc_weight = CTC_WEIGHT if decode.ctc_weight is None else decode.ctc_weight
-        plain = Search(method, decode.beam or Search.beam, ctc_weight=ctc_weight)
-        weights = (decode.lm_weight,) if decode.lm_weight is not None else LM_WEIGHTS if lm else (0.0,)
-        # All of a Paraformer's hypotheses have the same length.
-        bonuses = (
-            (decode.bonus,) if decode.bonus is not None else (0.0,) if method == "paraformer" else BONUSES
-        )
-        weight, bonus = climb(
-            lambda at: cer(replace(plain, lm_weight=at[0], bonus=at[1])), weights, bonuses, start
-        )
-        return replace(plain, lm_weight=weight, bonus=bonus)
-
+    judge, has_ctc = _judge(network, tokenizer, dev, config, lm), "ctc" in network.spec.heads
     searches: dict[str, Search] = {}
-    for method in wanted:  # CTC is the quickest to try, and shows the others where to start.
-        guide = searches.get("ctc")
-        searches[method] = best(method, (guide.lm_weight, guide.bonus) if guide else (0.3, 0.5))
+    for method in wanted:  # CTC comes first, being the quickest to try.
+        searches[method] = _best_weights(judge, method, decode, lm is not None, has_ctc, searches.get("ctc"))
+    reports = {method: judge(search) for method, search in searches.items()}
+    chosen = best_method({method: _errors(report) for method, report in reports.items()})
     stored = ranks.first(lambda: _store_lm(lm, folder) if lm else before.lm)
     kept = before.searches if stored == before.lm else {}
-    tuned = Tuned(
-        min(searches, key=lambda method: cer(searches[method])),
-        stored,
-        kept | searches,
-        config.score.count_spaces,
-    )
+    tuned = Tuned(chosen, stored, kept | searches, config.score.count_spaces)
     ranks.first(lambda: tuned.save(folder))
-    return Tuning(replace(tuned, searches=searches), {method: cer(one) for method, one in searches.items()})
+    return Tuning(replace(tuned, searches=searches), {name: one.cer.rate for name, one in reports.items()})
 
 
 def tune_on(folder: Path, data: str | os.PathLike[str], config: InferenceConfig) -> Tuning:

@@ -1,0 +1,50 @@
+"""Choosing among settings by their errors on a dev set, which may be too small to tell them apart.
+
+The lowest count on such a set is partly luck. So there is always a usual choice, and any other has to beat
+it by more than luck explains. That margin grows as the root of the set's size, and a real gain in proportion.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+Point = tuple[float, ...]  # LM weight, bonus, CTC weight
+Cell = tuple[int, ...]  # the same, as places on their axes
+
+MARGIN = 0.5  # standard errors. A whole one also gives up too many real gains.
+# A heavier LM wants a larger bonus, so that diagonal is a step too.
+STEPS = ((0, 0, 1), (1, 1, 0), (1, 0, 0), (0, 1, 0))
+
+
+def cautious(errors: np.ndarray, usual: np.ndarray) -> int:
+    """The total of each utterance's errors, plus the margin, in whole errors.
+
+    Were both choices equally good, each utterance's difference could as well have the other sign, so the
+    standard error of the differences' sum is their norm.
+    """
+    return int(errors.sum()) + math.ceil(MARGIN * np.linalg.norm(errors - usual))
+
+
+def climb(errors: Callable[[Point], np.ndarray], axes: Sequence[Sequence[float]], usual: Point) -> Point:
+    """The lowest point found by walking downhill from `usual`, or no LM and no bonus if that is lower still.
+
+    A dev set gives level stretches, so the walk looks two steps ahead before it stops.
+    """
+
+    def nearest(point: Point) -> Cell:
+        return tuple(int(np.abs(np.subtract(axis, x)).argmin()) for axis, x in zip(axes, point, strict=True))
+
+    def at(cell: Cell) -> Point:
+        return tuple(axis[place] for axis, place in zip(axes, cell, strict=True))
+
+    def height(cell: Cell) -> float:
+        inside = all(0 <= place < len(axis) for axis, place in zip(axes, cell, strict=True))
+        return cautious(errors(at(cell)), errors(at(nearest(usual)))) if inside else math.inf
+
+    here, reach = nearest(usual), 1
+    while reach <= 2:
+        around = (tuple(np.add(here, np.multiply(by, step))) for step in STEPS for by in (reach, -reach))
+        lower = next((cell for cell in around if height(cell) < height(here)), None)
+        here, reach = (lower, 1) if lower else (here, reach + 1)
+    return at(min(here, nearest((0.0, 0.0, at(here)[2])), key=height))
