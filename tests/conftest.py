@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,12 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def stored():
+    """A model like `trained`'s, whose transcripts and times do not vary with the machine or the defaults."""
+    return Path(__file__).parent / "data/format1"
+
+
+@pytest.fixture(scope="session")
 def trained(corpus, tmp_path_factory):
     """A finished run with three heads and a tag. Tests that change it work on a copy."""
     from tones import SMALL
@@ -27,6 +34,7 @@ def trained(corpus, tmp_path_factory):
         "train.steps=300",
         "optim.lr=6e-3",
         "augment=none",
+        "model.dropout=0.1",
         "train.diagnose_every=100",
         "objective.tag.field=event",
     ]

@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from tqdm import tqdm
 
 from asrkit import cli, ranks
 from asrkit.ranks import join, team
-from asrkit.training import agreement
+from asrkit.training import agreement, loop
 from asrkit.training import run as training_run
 from asrkit.training.metrics import Metrics
 from asrkit.training.step import Stepper, share
@@ -153,6 +154,11 @@ def starve(update, room):
     before(
         Stepper, "backward", update, lambda self, *_: self.network.encoder.register_forward_pre_hook(allocate)
     )
+
+
+def tick():
+    """A clock that moves a second at each reading, however slow the machine."""
+    loop.time = SimpleNamespace(monotonic=itertools.count().__next__)
 
 
 def do_not_wait_for_shared_files():

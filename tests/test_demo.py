@@ -46,7 +46,7 @@ def test_the_wheel_trains_its_own_demo(demo):
 def test_fusion_mends_homophones(demo, method):
     """A homophone error is one that vanishes when both spellings are written alike.
 
-    The weight is given, since on so small a dev set the tuner may settle on 0.
+    The weights are given, so that the tuner's luck on a small dev set plays no part.
     """
     alike = str.maketrans({second: first for first, second in HOMOPHONES})
     references = [row["text"] for row in read_manifest(ROOT / "recipes/demo/test.jsonl")]
@@ -58,6 +58,7 @@ def test_fusion_mends_homophones(demo, method):
         )
         return result.report.cer.errors - by_sound.cer.errors
 
-    without, fused = homophone_errors("decode.lm=null"), homophone_errors("decode.lm_weight=0.4")
+    without = homophone_errors("decode.lm=null")
+    fused = homophone_errors("decode.lm_weight=0.45", "decode.bonus=1.5")
     print(f"{method}: {without} homophone errors without the LM, {fused} with it")
     assert fused < without

@@ -49,10 +49,10 @@ def test_cuts_fall_in_pauses_whatever_the_blocks_and_the_level():
 
 
 @pytest.mark.parametrize("method", ["ctc", "attention"])
-def test_a_long_file_is_as_good_as_its_utterances(trained, tmp_path, method):
+def test_a_long_file_is_as_good_as_its_utterances(stored, tmp_path, method):
     wave, texts, spans = speech(120, 0.7)
     soundfile.write(tmp_path / "long.wav", wave, 16000)
-    recognizer = asrkit.load(trained, {"decode.method": method})
+    recognizer = asrkit.load(stored, {"decode.method": method})
     alone = recognizer.transcribe(
         [wave[int(16000 * start) : int(16000 * end)] for start, end in spans], 16000
     )
@@ -64,10 +64,10 @@ def test_a_long_file_is_as_good_as_its_utterances(trained, tmp_path, method):
     assert ((spans[:, :1] < middles) & (middles < spans[:, 1:])).mean() > 0.98
 
 
-def test_speech_without_pauses_is_overlapped_and_merged(trained):
+def test_speech_without_pauses_is_overlapped_and_merged(stored):
     rng = np.random.default_rng(1)
     text = "".join("一二三四五六"[step % 6] for step in rng.integers(1, 6, 1100).cumsum())
-    wave, recognizer = unbroken(text), asrkit.load(trained, ["decode.method=ctc", "decode.beam=1"])
+    wave, recognizer = unbroken(text), asrkit.load(stored, ["decode.method=ctc", "decode.beam=1"])
     assert all(right.start < left.end - 1 for left, right in pairwise(places([wave])))
     (result,) = recognizer.recognize(wave, 16000, timestamps=True)
     assert asrkit.score(text, result.text).cer.errors <= 5 and result.text == recognizer.transcribe(
@@ -78,17 +78,17 @@ def test_speech_without_pauses_is_overlapped_and_merged(trained):
 
 
 @pytest.mark.parametrize("level", [0, 0.003, 0.1])
-def test_silence_gives_no_text(trained, level):
-    recognizer = asrkit.load(trained, ["decode.method=attention", "decode.bonus=20"])
+def test_silence_gives_no_text(stored, level):
+    recognizer = asrkit.load(stored, ["decode.method=attention", "decode.bonus=20"])
     silence = np.random.default_rng(0).normal(0, level, 16000 * 40).astype(np.float32)
     assert recognizer.transcribe([silence, silence[: 16000 * 8]], 16000) == ["", ""]
     wave = np.concatenate([silence, said := speech(1, 0.5)[0], silence])
-    (result,) = asrkit.load(trained).recognize(wave, 16000, timestamps=True)
+    (result,) = asrkit.load(stored).recognize(wave, 16000, timestamps=True)
     assert len(result.words) >= 4 and all(39.4 < one.start < 40.6 + len(said) / 16000 for one in result.words)
 
 
-def test_memory_does_not_grow_with_the_file(trained, tmp_path):
-    recognizer, peaks = asrkit.load(trained, ["decode.method=ctc", "decode.beam=1"]), []
+def test_memory_does_not_grow_with_the_file(stored, tmp_path):
+    recognizer, peaks = asrkit.load(stored, ["decode.method=ctc", "decode.beam=1"]), []
     recognizer.network.spec.tags.clear()  # so that silence costs no time
     recognizer.network.tag_heads.clear()
     wave = np.pad(speech(2, 0.5)[0], (0, 16000 * 57))
@@ -103,26 +103,29 @@ def test_memory_does_not_grow_with_the_file(trained, tmp_path):
     assert peaks[1] < peaks[0] + 25e6  # The further audio is 115 MB.
 
 
-def test_plain_text_pays_for_no_alignment(trained, monkeypatch):
+def test_plain_text_pays_for_no_alignment(stored, monkeypatch):
     monkeypatch.setattr(transcript, "time_hypothesis", None)
-    assert asrkit.load(trained).transcribe(speech(12, 0.8)[0], 16000)
+    assert asrkit.load(stored).transcribe(speech(12, 0.8)[0], 16000)
 
 
-def test_a_file_that_goes_bad_half_way_is_reported(trained, tmp_path):
+def test_a_file_that_goes_bad_half_way_is_reported(stored, tmp_path):
     soundfile.write(tmp_path / "bad.wav", np.append(np.zeros(16000 * 600), np.nan), 16000, "FLOAT")
     good = say("一二", np.random.default_rng(0))
-    results = asrkit.load(trained).recognize([tmp_path / "bad.wav", good], 16000, keep_going=True)
+    results = asrkit.load(stored).recognize([tmp_path / "bad.wav", good], 16000, keep_going=True)
     assert "NaN" in results[0].error and [one.text for one in results] == ["", "一二"]
 
 
 @pytest.mark.parametrize(("owner", "name"), [(Encoder, "forward"), (Encoded, "_search"), (Encoded, "_heard")])
-def test_running_out_of_gpu_memory_halves_the_batch(trained, corpus, monkeypatch, owner, name):
-    recognizer, files = asrkit.load(trained), [corpus / f"test{number}.wav" for number in range(11)]
+@pytest.mark.parametrize("gpu", [True, False])
+def test_running_out_of_memory_halves_the_batch(stored, corpus, monkeypatch, owner, name, gpu):
+    recognizer, files = asrkit.load(stored), [corpus / f"test{number}.wav" for number in range(11)]
     expected, original, room = recognizer.recognize(files, timestamps=True), getattr(owner, name), 2
 
     def cramped(self, *args, **options):
         if len(args[0].layout if owner is Encoder else self.indices) > room:
-            raise torch.OutOfMemoryError
+            if gpu:
+                raise torch.OutOfMemoryError
+            torch.empty(2**60, dtype=torch.uint8)  # The CPU's allocator raises a plain RuntimeError.
         return original(self, *args, **options)
 
     monkeypatch.setattr(owner, name, cramped)

@@ -11,21 +11,25 @@ from tones import read_manifest, say, write_manifest
 import asrkit
 from asrkit.config.schema import METHODS
 from asrkit.decode import tune
+from asrkit.decode.choice import climb
+from asrkit.decode.encoded import Encoded
 from asrkit.decode.settings import Search, Tuned
 from asrkit.model.encoder import Encoder
 from asrkit.scoring.tags import equal_error_rate, score_classes
 
+USUAL = (0.45, 1.5, 0.5)
+
 
 @pytest.fixture
-def model(trained, tmp_path):
-    return shutil.copytree(trained.run_dir / "model", tmp_path / "model")
+def model(stored, tmp_path):
+    return shutil.copytree(stored, tmp_path / "model")
 
 
 @pytest.mark.parametrize("beam", [1, 10])
 @pytest.mark.parametrize("method", METHODS)
-def test_a_transcript_does_not_depend_on_the_batch(trained, corpus, method, beam):
+def test_a_transcript_does_not_depend_on_the_batch(stored, corpus, method, beam):
     recognizer = asrkit.load(
-        trained, {"decode.method": method, "decode.beam": beam, "decode.lm_weight": 0.3 * (beam > 1)}
+        stored, {"decode.method": method, "decode.beam": beam, "decode.lm_weight": 0.3 * (beam > 1)}
     )
     audio = [corpus / f"test{number}.wav" for number in range(10)]
     audio += [(np.zeros(size, np.float32), 16000) for size in (0, 399, 1000, 16000)]
@@ -34,8 +38,8 @@ def test_a_transcript_does_not_depend_on_the_batch(trained, corpus, method, beam
     assert all(together[:10]) and together[10:12] == ["", ""] and len(together[12]) <= 1
 
 
-def test_arrays_come_with_their_rate(trained):
-    recognizer, wave = asrkit.load(trained), say("三一四", np.random.default_rng(5))
+def test_arrays_come_with_their_rate(stored):
+    recognizer, wave = asrkit.load(stored), say("三一四", np.random.default_rng(5))
     stereo = np.stack([soxr.resample(wave, 16000, 44100)] * 2, axis=1)
     assert (
         recognizer.transcribe([(stereo, 44100), torch.from_numpy(wave)], sample_rate=16000) == ["三一四"] * 2
@@ -45,11 +49,11 @@ def test_arrays_come_with_their_rate(trained):
         recognizer.transcribe(wave)
 
 
-def test_a_long_recording_is_transcribed_whole(trained):
+def test_a_long_recording_is_transcribed_whole(stored):
     rng = np.random.default_rng(0)
     texts = ["".join(rng.choice(list("一二三四五六"), 4)) for _ in range(60)]
     wave = np.concatenate([say(text, rng) for text in texts])
-    (result,) = asrkit.load(trained, "decode.method=ctc").recognize(wave, 16000)
+    (result,) = asrkit.load(stored, "decode.method=ctc").recognize(wave, 16000)
     assert asrkit.score("".join(texts), result.text).cer.rate < 0.1
     assert result.tags == {"event": "quiet"} and result.nbest[0]["length"] == len(result.text)
 
@@ -73,14 +77,15 @@ def test_evaluation_skips_nothing(trained, corpus, tmp_path, cli):
     assert "lost" in cli("evaluate", trained.run_dir, data)[1]
 
 
-def test_transcribe_keeps_going_past_a_bad_file(trained, tmp_path, cli):
+def test_transcribe_keeps_going_past_a_bad_file(stored, tmp_path, cli):
     soundfile.write(tmp_path / "a=b.wav", say("五二", np.random.default_rng(1), hum=True), 16000)
     (tmp_path / "bad.wav").write_text("no audio")
     files = [tmp_path / "bad.wav", tmp_path / "a=b.wav"]
-    status, out, err = cli("transcribe", trained.run_dir, *files)
+    status, out, err = cli("transcribe", stored, *files)
     assert (status, out) == (1, "\n五二\n") and "bad.wav" in err
     settings = ["decode.method=rescore", "decode.nbest=3", "decode.lm_weight=0.5", "decode.bonus=0.25"]
-    status, out, _ = cli("transcribe", trained.run_dir, files[1], "--format", "json", *settings)
+    settings += ["decode.ctc_weight=0.5"]
+    status, out, _ = cli("transcribe", stored, files[1], "--format", "json", *settings)
     result = json.loads(out)
     assert (status, result["text"], result["tags"]) == (0, "五二", {"event": "hum"})
     for one in result["nbest"]:
@@ -124,10 +129,41 @@ def test_tuning_encodes_once_and_stores_its_lm(model, corpus, tmp_path, cli, mon
     assert asrkit.load(model).fusion.has_lm
 
 
+def walk(errors):
+    return climb(errors, (tune.LM_WEIGHTS, tune.BONUSES, tune.CTC_WEIGHTS), USUAL)
+
+
 def test_the_walk_finds_a_valley_and_always_tries_zero():
-    grid = tune.LM_WEIGHTS, tune.BONUSES, (0.3, 0.5)
-    assert tune.climb(lambda at: 9 * (at[0] - 1) ** 2 + (at[1] - 3 * at[0]) ** 2, *grid) == (1.0, 3.0)
-    assert tune.climb(lambda at: float(at != (0, 0)), *grid) == (0, 0)
+    def valley(at):
+        return np.full(100, 90 * (at[0] - 1) ** 2 + 10 * (at[1] - 3 * at[0]) ** 2 + 50 * abs(at[2] - 0.9))
+
+    assert walk(lambda at: valley(at).round()) == (1.0, 3.0, 0.9)
+    assert walk(lambda at: np.full(10, int(at[:2] != (0, 0)))) == (0, 0, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("mended", "spoilt", "followed"),
+    [(0, 0, False), (1, 0, False), (21, 19, False), (5, 0, True), (540, 460, True)],
+)
+def test_the_usual_choice_is_left_only_for_more_than_luck(mended, spoilt, followed):
+    usual = np.ones(2000, int)
+    other = usual + np.repeat([-1, 1, 0], [mended, spoilt, len(usual) - mended - spoilt])
+    assert (walk(lambda at: usual if at == USUAL else other) != USUAL) == followed
+    assert tune.best_method({"ctc": other, "attention": usual}) == ("ctc" if followed else "attention")
+
+
+def test_tuning_leans_on_ctc_where_the_decoder_is_poor(model, corpus, monkeypatch):
+    search = Encoded.search
+
+    def forgetful(self, how, fusion):
+        lists = search(self, how, fusion)
+        return [[best._replace(tokens=best.tokens[how.ctc_weight < 0.7 :])] for best, *_ in lists]
+
+    monkeypatch.setattr(Encoded, "search", forgetful)
+    even = asrkit.tune(model, corpus, ["decode.method=attention", "decode.ctc_weight=0.5"])
+    free = asrkit.tune(model, corpus, ["decode.method=attention"])
+    assert (even.tuned.searches["attention"].ctc_weight, asrkit.load(model).search.ctc_weight) == (0.5, 0.7)
+    assert free.cer["attention"] < even.cer["attention"] and "CTC weight 0.7" in str(free)
 
 
 def test_tag_metrics():

@@ -24,6 +24,7 @@ from asrkit.training.step import Stepper
 # Dropout and augmentation are on. An epoch has 15 updates.
 RUN = ["objective=hybrid", "model.layers=1", "train.steps=20", "train.log_every=3", "train.diagnose_every=7"]
 RUN += ["model.dropout=0.1", "augment=standard", "optim.groups.attention.freeze=0.3"]
+RUN += ["optim.warmup=0.05", "optim.decay=0.6"]
 
 
 def train(corpus, folder, *overrides):

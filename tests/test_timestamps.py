@@ -110,16 +110,16 @@ def test_a_token_named_before_any_sound_is_moved_to_it():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_times_its_words(trained, method):
+def test_every_method_times_its_words(stored, method):
     wave, middles = tones("三一四四")
-    (result,) = asrkit.load(trained, {"decode.method": method}).recognize(wave, 16000, timestamps=True)
+    (result,) = asrkit.load(stored, {"decode.method": method}).recognize(wave, 16000, timestamps=True)
     assert "".join(word.text for word in result.words) == result.text and len(result.words) == 4
     assert [(word.start + word.end) / 2 for word in result.words] == pytest.approx(middles, abs=0.13)
     assert result.tokens == result.words and result.seconds == len(wave) / 16000
 
 
-def test_models_without_ctc(trained):
-    recognizer, (wave, middles) = asrkit.load(trained, "decode.method=paraformer"), tones("三一四二")
+def test_models_without_ctc(stored):
+    recognizer, (wave, middles) = asrkit.load(stored, "decode.method=paraformer"), tones("三一四二")
     recognizer.network.spec.heads.remove("ctc")
     for result in (
         *recognizer.recognize(wave, 16000, timestamps=True),
@@ -132,17 +132,17 @@ def test_models_without_ctc(trained):
         recognizer.recognize(wave, 16000, timestamps=True)
 
 
-def test_a_given_transcript_keeps_its_spelling(trained, tmp_path, cli, caplog):
+def test_a_given_transcript_keeps_its_spelling(stored, tmp_path, cli, caplog):
     wave, middles = tones("三一四二五")
     soundfile.write(audio := tmp_path / "a.wav", wave, 16000)
     (text := tmp_path / "a.txt").write_bytes("“三一，\r\n\r\n肆 二五！”\r\n".encode("utf-8-sig"))
-    status, out, _ = cli("transcribe", trained.run_dir, audio, "--text", text)
+    status, out, _ = cli("transcribe", stored, audio, "--text", text)
     words = json.loads(out)["words"]
     assert status == 0 and [word["text"] for word in words] == ["“三", "一，", "肆", "二", "五！”"]
     assert [(word["start"] + word["end"]) / 2 for word in words] == pytest.approx(middles, abs=0.13)
-    out = cli("transcribe", trained.run_dir, audio, "--text", text, "--format", "srt")[1]
+    out = cli("transcribe", stored, audio, "--text", text, "--format", "srt")[1]
     assert out.split("\n")[2::4] == ["“三一，", "肆 二五！”"]
-    recognizer = asrkit.load(trained)
+    recognizer = asrkit.load(stored)
     for bad, message in (("……", "no words"), ("一二" * 50, "recording ends")):
         with pytest.raises(asrkit.UserError, match=message):
             recognizer.align(audio, bad)
@@ -178,13 +178,13 @@ def test_ffmpeg_reads_the_cues_back(tmp_path, kind, vocabulary):
     assert letters[0] == letters[1]
 
 
-def test_output_files_neither_collide_nor_overwrite(trained, tmp_path, cli):
+def test_output_files_neither_collide_nor_overwrite(stored, tmp_path, cli):
     said = {"a.wav": "一", "a.flac": "二", "b.wav": "三", "x/b.wav": "四"}
     (folder := tmp_path / "in" / "x").mkdir(parents=True)
     for name, text in said.items():
         soundfile.write(folder.parent / name, tones(text * 2)[0], 16000)
     (folder / "bad.wav").write_text("no audio")
-    command, out = ("transcribe", trained.run_dir, folder.parent, "--format", "vtt"), tmp_path / "out"
+    command, out = ("transcribe", stored, folder.parent, "--format", "vtt"), tmp_path / "out"
     assert "add -o FOLDER" in cli(*command)[2]
     status, _, err = cli(*command, "-o", out)
     written = {
@@ -195,16 +195,16 @@ def test_output_files_neither_collide_nor_overwrite(trained, tmp_path, cli):
     (out / "b.vtt").write_text("mine")
     assert "--overwrite" in cli(*command, "-o", out)[2] and (out / "b.vtt").read_text() == "mine"
     assert cli(*command, "-o", out, "--overwrite") and (out / "b.vtt").read_text("utf-8").startswith("WEBVTT")
-    assert cli("transcribe", trained.run_dir, folder / "b.wav", "-o", out / "one.srt")[0] == 0
+    assert cli("transcribe", stored, folder / "b.wav", "-o", out / "one.srt")[0] == 0
     assert (out / "one.srt").read_text("utf-8").startswith("1\n00:00:00,")
 
 
-def test_greedy_subtitles_start_without_numba(trained, tmp_path):
+def test_greedy_subtitles_start_without_numba(stored, tmp_path):
     soundfile.write(tmp_path / "a.wav", tones("一二")[0], 16000)
     code = "import sys; from asrkit.cli import main; sys.exit(main(sys.argv[1:]) or 'numba' in sys.modules)"
     words = [
         "transcribe",
-        trained.run_dir,
+        stored,
         tmp_path / "a.wav",
         "decode.method=ctc",
         "decode.beam=1",
@@ -213,7 +213,7 @@ def test_greedy_subtitles_start_without_numba(trained, tmp_path):
     assert b"-->" in subprocess.check_output([sys.executable, "-c", code, *words])
 
 
-def test_subtitles_are_not_taken_for_a_transcript(trained, corpus, tmp_path, cli):
-    assert cli("transcribe", trained.run_dir, corpus / "test1.wav", "-o", tmp_path / "a.srt")[0] == 0
-    status, _, error = cli("transcribe", trained.run_dir, corpus / "test1.wav", "--text", tmp_path / "a.srt")
+def test_subtitles_are_not_taken_for_a_transcript(stored, corpus, tmp_path, cli):
+    assert cli("transcribe", stored, corpus / "test1.wav", "-o", tmp_path / "a.srt")[0] == 0
+    status, _, error = cli("transcribe", stored, corpus / "test1.wav", "--text", tmp_path / "a.srt")
     assert status == 1 and "holds subtitles" in error
