@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 import asrkit
+from asrkit.data.audio import SAMPLE_RATE
 from asrkit.data.dataset import load_dataset
 from asrkit.decode.settings import methods
+from asrkit.text.tokenizer import UNKNOWN
 
 
 def fastest(jobs, repeats):
@@ -38,7 +40,7 @@ def files_to_text(model, dataset, lm_weight):
         for name, w in settings.items()
     }
     cli = fastest(run, 3)
-    print(f"{len(files)} files, {dataset.samples.sum() / 16000:.0f} s, beam 10, LM weight {lm_weight}")
+    print(f"{len(files)} files, {dataset.samples.sum() / SAMPLE_RATE:.0f} s, beam 10, LM weight {lm_weight}")
     for name in settings:
         print(
             f"  {name:11} API {api[name]:.3f} s ({api[name] / api['greedy CTC']:.2f}x)   "
@@ -52,10 +54,12 @@ def hotwords(model, data, dataset, folder, extra):
     references = [tokenizer.normalizer(utterance.text) for utterance in dataset]
     spaced = sum(" " in text for text in references) > len(references) / 2
     units, gap = [text.split() if spaced else list(text) for text in references], " " * spaced
-    known = [one for one in units[::3] if len(one) >= 4 and 1 not in tokenizer.encode(gap.join(one[:4]))]
+    known = [
+        one for one in units[::3] if len(one) >= 4 and UNKNOWN not in tokenizer.encode(gap.join(one[:4]))
+    ]
     phrases = sorted({gap.join(one[:4]) for one in known})
     rng = np.random.default_rng(0)
-    vocabulary = sorted({unit for one in units for unit in one if 1 not in tokenizer.encode(unit)})
+    vocabulary = sorted({unit for one in units for unit in one if UNKNOWN not in tokenizer.encode(unit)})
     many = set(phrases)
     while len(many) < 5000:
         many.add(gap.join(rng.choice(vocabulary, rng.integers(3, 6))))

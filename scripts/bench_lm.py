@@ -56,6 +56,10 @@ def run(*command: object) -> None:
     subprocess.run([str(part) for part in command], check=True, capture_output=True)
 
 
+def footprint(model) -> int:
+    return model.table.cells.nbytes + model.spellings.nbytes
+
+
 def kenlm_scores(path: Path, sentences: list[list[str]]) -> np.ndarray:
     model = kenlm.Model(str(path), QUIET)
     return np.array([score for words in sentences for score, _, _ in model.full_scores(" ".join(words))])
@@ -74,7 +78,7 @@ def accuracy(bench: Bench, sentences: list[list[str]]) -> None:
             scores = np.concatenate([model.token_scores(words) for words in held]) / math.log(10)
             gap = max(gap, np.abs(scores - expected).max())
             perplexities.append(10 ** -expected.mean())
-        size = (model.table.cells.nbytes + model.spellings.nbytes) / sum(made.ngrams)
+        size = footprint(model) / sum(made.ngrams)
         print(
             f"| {order} | {prune} | {perplexities[1]:.4f} | {perplexities[0]:.4f} | {gap:.1e} | {size:.1f} |"
         )
@@ -105,8 +109,7 @@ def speed(bench: Bench, sentences: list[list[str]]) -> None:
         bench.best(lambda: run(sys.executable, "-c", f"import asrkit.lm; asrkit.lm.load_lm({str(path)!r})")),
         bench.best(lambda: run(sys.executable, "-c", f"import kenlm; kenlm.Model({str(path)!r})")),
     )
-    model = load_lm(path)
-    size = (model.table.cells.nbytes + model.spellings.nbytes) / sum(made.ngrams)
+    size = footprint(load_lm(path)) / sum(made.ngrams)
     print(f"\nThe table takes {size:.1f} bytes an n-gram.")
     print(
         f"Estimating from a tenth of the text takes {small:.3f} s; the whole takes {whole / small:.1f}x that."

@@ -1,4 +1,4 @@
-"""The arithmetic behind the benchmark's table."""
+"""The arithmetic behind the benchmark's table and the race's curves."""
 
 from importlib import import_module
 from pathlib import Path
@@ -7,12 +7,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from asrkit.errors import UserError
+from asrkit.files import write_lines
 from asrkit.model.linear import Linear
+
+SCRIPTS = Path(__file__).parents[1] / "scripts"
 
 
 @pytest.fixture
 def part(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
+    monkeypatch.syspath_prepend(SCRIPTS)
     return lambda name: import_module(f"benchmark.{name}")
 
 
@@ -50,3 +54,14 @@ def test_ratios_are_against_the_faster_peer_and_absent_if_one_failed(part):
     )
     assert "| **3.00x** | 900 (300) | 50% (25%) |" in table.lines(table.Comparison("", ours, peers), "", 1)
     assert "x**" not in table.lines(table.Comparison("", ours, peers | {"a": None}), "", 1)
+
+
+def test_a_curve_takes_each_time_from_the_entry_before_its_validation(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    curve, path = import_module("racing.record").curve, tmp_path / "metrics.jsonl"
+    entries = [{"seconds": 6}, {"seconds": 30}, {"grad": 1}, {"dev/cer/ctc": 0.5, "dev/cer": 0.7}]
+    write_lines(path, [*entries, {"seconds": 90, "dev/cer/ctc": 0.25}, {"test/cer": 0.1}])
+    assert curve(path) == [(0.5, 50), (1.5, 25)]
+    write_lines(path, entries[2:])
+    with pytest.raises(UserError, match="seconds"):
+        curve(path)

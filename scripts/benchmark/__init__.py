@@ -1,1 +1,1 @@
-"""The parts of `bench.py` and `bench_commands.py`. Only the measured processes import torch."""
+"""The parts of `bench.py`, which other scripts borrow. Only the measured processes import torch."""

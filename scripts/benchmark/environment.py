@@ -3,6 +3,7 @@
 import site
 import sys
 import sysconfig
+from importlib.metadata import distributions
 from pathlib import Path
 
 from benchmark.process import run
@@ -23,6 +24,11 @@ SUPPORT = (
 OFFLINE = {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1"}
 
 
+def _lacking(path: list[str]) -> bool:
+    """pip leaves out a supporting package that this environment has, and this one may lose it later."""
+    return not all(any(distributions(name=pin.split("==")[0], path=path)) for pin in SUPPORT + PEERS)
+
+
 def peers_python(folder: Path) -> Path:
     """The interpreter of the environment in `folder`. Whatever it lacks is installed first."""
     python = folder / "bin" / "python"
@@ -32,9 +38,9 @@ def peers_python(folder: Path) -> Path:
         run([sys.executable, "-m", "venv", folder], folder)
         ours = "".join(f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
         (packages / "ours.pth").write_text(ours, encoding="utf-8")
-    if not all((packages / f"{pin.replace('==', '-')}.dist-info").exists() for pin in PEERS):
+    if _lacking([str(packages), *site.getsitepackages()]):
         print(f"Installing {' and '.join(PEERS)} in {folder}.", file=sys.stderr)
         install = [python, "-m", "pip", "install", "--disable-pip-version-check"]
         run([*install, *SUPPORT], folder)
-        run([*install, "--no-deps", *PEERS], folder)  # Last: they mark the environment as whole.
+        run([*install, "--no-deps", *PEERS], folder)
     return python
