@@ -1,3 +1,9 @@
 # AISHELL-1: 150 hours of Mandarin to train on. Set data.root to data_aishell, packed or unpacked.
-model: base
-train: {epochs: 60}
+# The best published results use CR-CTC, heavy time masks, 4x subsampling, and 60 epochs over three speeds.
+defaults:
+  - override /model: base
+  - override /augment: strong
+model: {subsampling: 4}
+objective:
+  consistency: {weight: 0.1}  # a fifth of CTC's
+train: {epochs: 180}

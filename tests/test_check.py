@@ -6,13 +6,14 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import soundfile
 import torch
 from test_dataset import decoded, manifest, noise  # noqa: F401
-from tones import SMALL, make_job, read_manifest, write_corpus, write_manifest
+from tones import SMALL, make_job, read_manifest, write_manifest
 
 import asrkit
 from asrkit.checking.misfits import WORST, ctc_misfit
@@ -20,6 +21,7 @@ from asrkit.cli import main
 from asrkit.data.dataset import load_dataset
 from asrkit.data.leaks import shared_audio
 from asrkit.errors import UserError
+from asrkit.model.folder import assemble, load_model, save_model
 
 FAULTS = {
     "gone": ({"audio": "gone.wav"}, "no such file"),
@@ -133,26 +135,25 @@ def test_the_misfit_agrees_with_a_sum_over_all_paths():
     assert ctc_misfit(log_probs, [3, 3, 3], list(best)) == WORST
 
 
-@pytest.mark.parametrize(("objective", "steps"), [("ctc", 120), ("attention", 250)])
-def test_swapped_transcripts_rank_worst_under_a_model_that_was_trained_on_them(tmp_path, objective, steps):
-    rows = read_manifest(write_corpus(tmp_path) / "train.jsonl")
+@pytest.mark.parametrize("head", ["ctc", "paraformer"])
+def test_swapped_transcripts_rank_worst(corpus, stored, tmp_path, head):
+    rows = read_manifest(corpus / "train.jsonl")
     swapped = [row for row in rows if len(row["text"]) == 4][:4]
     for row, text in zip(swapped, [row["text"] for row in reversed(swapped)], strict=True):
         row["text"] = text
-    path = write_manifest(tmp_path / "train.jsonl", rows)
-    settings = [
-        f"objective={objective}",
-        f"train.steps={steps}",
-        "augment=none",
-        "decode.beam=1",
-        "decode.lm=null",
-    ]
-    run = asrkit.train([f"data.root={tmp_path}", *SMALL, *settings, "run_dir=run"])
-    ranking = asrkit.check(path, model=run).ranking
-    worst = {one.id for one in ranking[: 4 if objective == "ctc" else 12]}
-    assert len(ranking) == 120 and len(worst & {row["id"] for row in swapped}) >= (
-        4 if objective == "ctc" else 3
-    )
+    network, tokenizer = load_model(stored)
+    weights = {
+        name: one for name, one in network.state_dict().items() if name.startswith(("enc", "fea", head))
+    }
+    save_model(tmp_path / head, assemble(replace(network.spec, heads=[head], tags={}), weights), tokenizer)
+    ranking = asrkit.check(write_manifest(tmp_path / "train.jsonl", rows), model=tmp_path / head).ranking
+    assert len(ranking) == 120 and {one.id for one in ranking[:4]} == {row["id"] for row in swapped}
+
+
+@pytest.mark.parametrize("setting", ["decode.beam=1", "score.count_spaces=true", "model.dim=96"])
+def test_a_key_that_would_do_nothing_is_refused(faulty, setting):
+    with pytest.raises(UserError, match="unknown key"):
+        asrkit.check(faulty, setting)
 
 
 def test_every_set_of_a_folder_is_checked_under_its_own_name(tmp_path):

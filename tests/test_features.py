@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import soundfile
@@ -9,6 +11,7 @@ from torchaudio.functional import resample
 from asrkit import UserError
 from asrkit.data.acoustics import add_noise, reverberate
 from asrkit.losses import Outputs
+from asrkit.model.augment import mask
 from asrkit.model.features import LogMel
 
 
@@ -63,6 +66,15 @@ def test_masks_belong_to_the_draw_and_ramp_in(corpus):
     assert 0.1 < np.concatenate(whole).mean() < 0.5
     assert not np.concatenate(masked(batch, 0.0)).any()
     assert not np.array_equal(np.concatenate(whole), np.concatenate(masked(batch, 1.0, view=1)))
+
+
+@pytest.mark.parametrize(("epoch", "progress"), [(0, 0), (1, 0), (3, 0.05), (9, 0.2), (30, 1)])
+def test_masks_wait_until_the_audio_has_been_heard_often(corpus, epoch, progress):
+    job = make_job(corpus, "augment.ramp_epochs=null")
+    batch = [replace(one, seed=(0, epoch, one.seed[2])) for one in first_batch(job)]
+    features, config = job.network.features([one.wave for one in batch]), job.config.augment
+    by_budget = mask(features, batch, replace(config, ramp_epochs=0), progress, 0)
+    assert torch.equal(mask(features, batch, config, 1.0, 0).values, by_budget.values)
 
 
 def test_noise_is_added_at_the_asked_ratio():

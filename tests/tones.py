@@ -68,7 +68,7 @@ def write_corpus(folder):
 
 
 def make_job(corpus, *overrides):
-    config = compose([f"data.root={corpus}", *SMALL, *overrides])
+    config = compose([f"data.root={corpus}", *SMALL, "augment.ramp_epochs=0", *overrides])  # masks at once
     return prepare(config, load_corpora(config.data, config.seed))
 
 

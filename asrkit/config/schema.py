@@ -56,6 +56,7 @@ class AugmentConfig:
     time_masks: float = 0.0  # a second
     time_width: int = 15
     ramp: float = 0.2
+    ramp_epochs: float | None = None
     noise: str | None = None
     noise_prob: float = 0.5
     snr_db: list[float] = field(default_factory=lambda: [5.0, 20.0])
@@ -66,6 +67,7 @@ class AugmentConfig:
         check_range("augment", self, "speed warp", 0, 0.5)
         check_range("augment", self, "gain_db freq_masks freq_width time_masks time_width", 0, 80)
         check_range("augment", self, "ramp noise_prob reverb_prob", 0, 1)
+        check_range("augment", self, "ramp_epochs", 0)
         if len(self.snr_db) != 2 or not -100 <= self.snr_db[0] <= self.snr_db[1] <= 100:
             raise UserError(f"augment.snr_db={self.snr_db}: give [lowest,highest] in decibels")
 
@@ -164,13 +166,24 @@ class LmTextConfig:
 
 
 @dataclass
-class CheckConfig(InferenceConfig):
+class FrameRateConfig:
+    """The one `model` key that decides which transcripts fit their audio."""
+
+    subsampling: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("model.subsampling", self.subsampling, (4, 8))
+
+
+@dataclass
+class CheckConfig:
     """The keys of `data check`."""
 
+    device: str | None = None
     data: DataConfig = field(default_factory=DataConfig)
     text: Normalizer = field(default_factory=Normalizer)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
+    model: FrameRateConfig = field(default_factory=FrameRateConfig)
 
 
 @dataclass

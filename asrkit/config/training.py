@@ -23,6 +23,7 @@ class OptimConfig:
     warmup: float = 0.05
     decay: float = 0.6
     shape: str = "linear"
+    share_sounds: bool = True  # whether Han characters learn from those that sound like them
     groups: dict[str, GroupConfig] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -43,6 +43,10 @@ class Example:
     def seconds(self) -> float:
         return len(self.wave) / SAMPLE_RATE
 
+    @property
+    def epoch(self) -> int:
+        return self.seed[1]
+
     def field(self, name: str) -> Any | None:
         return self.utterance.field(name)
 

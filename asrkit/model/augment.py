@@ -39,14 +39,20 @@ def _unmasked(size: int, masks: float, widest: float, rng: np.random.Generator) 
     return keep
 
 
+def _strength(config: AugmentConfig, progress: float, epoch: int) -> float:
+    """Masks slow learning down, and repay that only once the audio has been heard often. So they widen."""
+    by_budget = progress / config.ramp if config.ramp else 1.0
+    by_epochs = max(0, epoch - 1) / config.ramp_epochs if config.ramp_epochs else 1.0
+    return min(1.0, by_budget, by_epochs)
+
+
 def mask(features: Packed, batch: Batch, config: AugmentConfig, progress: float, view: int) -> Packed:
-    """SpecAugment. Masks widen over the first `config.ramp` of the run, so that learning starts quickly."""
+    """SpecAugment."""
     if not (config.freq_masks or config.time_masks):
         return features
-    layout, strength = features.layout, min(1.0, progress / config.ramp) if config.ramp else 1.0
-    bands, times = [], []
+    layout, bands, times = features.layout, [], []
     for example, frames in zip(batch, layout.lengths.tolist(), strict=True):
-        rng = example.rng(f"mask {view}")
+        rng, strength = example.rng(f"mask {view}"), _strength(config, progress, example.epoch)
         bands.append(_unmasked(MELS, config.freq_masks, config.freq_width * strength, rng))
         widest = min(config.time_width * strength, frames / 5)
         times.append(_unmasked(frames, config.time_masks * frames / 100, widest, rng))

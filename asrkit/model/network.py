@@ -11,6 +11,9 @@ from asrkit.model.paraformer_head import ParaformerHead
 from asrkit.model.spec import ModelSpec
 from asrkit.model.tag_head import TagHead
 
+# The modules that have a row for each token.
+TOKEN_ROWS = ("ctc.out.", "attention.out.", "attention.embed.", "paraformer.out.", "paraformer.embed.")
+
 
 class Network(nn.Module):
     """The attributes `ctc`, `attention` and `paraformer` exist only for the heads in `spec.heads`."""

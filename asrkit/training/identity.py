@@ -31,6 +31,8 @@ BY_CONTENT = (
 # Only the end of a run uses `lm` and `decode`, and other hardware may need another precision.
 UNTIL_FINISHED = ("lm.", "decode.", "train.precision")
 BUDGET = tuple(f"train.{unit}" for unit in BUDGETS)
+# What a run did that is older than one of these keys.
+BEFORE_THE_KEY = {"optim.share_sounds": False, "augment.ramp_epochs": 0}
 
 Settings = dict[str, Any]  # by dotted key, as JSON holds them
 
@@ -114,9 +116,9 @@ class Identity:
 
     @classmethod
     def load(cls, path: Path) -> "Identity":
-        """A key that is newer than the run counts as its default."""
+        """A key that is newer than the run counts as its default, unless that would change the run."""
         try:
-            stored, defaults = json.loads(read_text(path)), flat(asdict(Config()))
+            stored, defaults = json.loads(read_text(path)), flat(asdict(Config())) | BEFORE_THE_KEY
             if "resolved" not in stored:
                 stored["resolved"] = _first_resolved(path.with_name("config.yaml"))
             stored["request"] = stored.get("request") and Request(**stored["request"])
@@ -159,6 +161,7 @@ class Identity:
             config,
             model=filled("model", list(vars(config.model))),
             finetune=filled("finetune", ["layers"]),
+            augment=filled("augment", ["ramp_epochs"]),
             optim=filled("optim", ["lr"]),
             train=filled("train", ["batch_seconds", *budget]),
         )

@@ -3,16 +3,17 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from asrkit.config.training import GroupConfig, OptimConfig
 from asrkit.errors import UserError
-from asrkit.model.network import Network
+from asrkit.model.network import TOKEN_ROWS, Network
 from asrkit.training.muon import Muon
+from asrkit.training.sounds import SharedSounds
 
 REST = "default"  # the group of all parameters that no other group names
 
@@ -40,7 +41,14 @@ def assign_groups(config: OptimConfig, names: list[str]) -> dict[str, str]:
 
 
 class Optimizer:
-    def __init__(self, config: OptimConfig, network: Network, terms: dict[str, nn.Module], scaled: bool):
+    def __init__(
+        self,
+        config: OptimConfig,
+        network: Network,
+        terms: dict[str, nn.Module],
+        scaled: bool,
+        tokens: Sequence[str] = (),
+    ):
         assert config.lr is not None
         self.config, self.peak = config, config.lr
         named = {name: one for name, one in network.named_parameters() if not name.startswith("tags.")}
@@ -58,7 +66,9 @@ class Optimizer:
         if not named:
             raise UserError("optim.groups: every module is frozen for the whole run; leave one to train")
         self.parameters = list(named.values())
-        buckets = defaultdict(list)
+        rows = [one for name, one in named.items() if name.startswith(TOKEN_ROWS) and one.dim() == 2]
+        self.sounds = SharedSounds(tokens if config.share_sounds else (), rows)
+        buckets: dict[tuple[str, bool, bool], list[Tensor]] = defaultdict(list)
         for name, group in owners.items():
             matrix = named[name].dim() > 1
             # Muon suits maps between hidden spaces, not embeddings, classifiers or convolution kernels.
@@ -71,6 +81,7 @@ class Optimizer:
         for (group, matrix, orthogonal), parameters in buckets.items():
             own = self.groups[group].weight_decay
             decay = (config.weight_decay if own is None else own) if matrix else 0.0
+            parameters += [self.sounds.steps[one] for one in parameters if one in self.sounds.steps]
             entry = {"params": parameters, "name": group, "lr": config.lr, "weight_decay": decay}
             (muon if orthogonal else adamw).append(entry)
         self.parts: list[torch.optim.Optimizer] = []
@@ -98,7 +109,7 @@ class Optimizer:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def step(self, losses: Iterable[torch.Tensor] = ()) -> float:
+    def step(self, losses: Iterable[Tensor] = ()) -> float:
         """Clip and apply the gradient, and return its norm. One that is not finite is not applied.
 
         fp16's scale is blamed only if the `losses` are finite, or a bad utterance would halve it every epoch.
@@ -111,8 +122,10 @@ class Optimizer:
         if math.isfinite(norm):
             if 0 < self.config.clip < norm:
                 torch._foreach_mul_(grads, self.config.clip / norm)
+            self.sounds.gather()
             for part in self.parts:
                 part.step()
+            self.sounds.hand_back()
         blameless = not math.isfinite(norm) and not all(one.isfinite() for one in losses)
         self.scaler.update(self.scaler.get_scale() if blameless else None)
         return norm

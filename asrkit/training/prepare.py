@@ -24,12 +24,12 @@ from asrkit.model.network import Network
 from asrkit.model.spec import ModelSpec, Shape
 from asrkit.text import Tokenizer, train_tokenizer
 from asrkit.training import warm_start
-from asrkit.training.checks import Unusable as Unusable
 from asrkit.training.checks import unknown_tokens, usable, warn_of_leaks
 from asrkit.training.corpora import Corpora
 from asrkit.training.emphasis import emphasis
 from asrkit.training.monitor import say
-from asrkit.training.sizing import choose_budget, choose_layers, choose_model, choose_rate
+from asrkit.training.prior import set_priors
+from asrkit.training.sizing import choose_budget, choose_layers, choose_masks, choose_model, choose_rate
 from asrkit.training.step import Stepper
 
 STATISTICS_SECONDS = 1200
@@ -110,6 +110,7 @@ def _network(config: Config, setup: Setup, built: list[str], source: Source) -> 
     else:
         network = Network(spec)
         network.features.fit(list(waves(sample(setup.data.dataset, STATISTICS_SECONDS))))
+        set_priors(network, setup)
     return network
 
 
@@ -139,6 +140,7 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     config = replace(
         config,
         optim=choose_rate(config),
+        augment=choose_masks(config),
         finetune=choose_layers(config, source and source[0], data),
         train=choose_budget(config, data),
         objective=expand_fields(config.objective, data.dataset),
@@ -149,7 +151,8 @@ def prepare(config: Config, corpora: Corpora) -> Job:
     sampler = Sampler(config.sampling, data.dataset, len(corpora.names), pairwise)
     setup = Setup(shape, tokenizer, data, sampler.probabilities)
     combiner, device = Combiner(terms, setup), choose_device(config.device)
-    stepper = Stepper(config, _network(config, setup, heads(terms), source).to(device), combiner.to(device))
+    network = _network(config, setup, heads(terms), source).to(device)
+    stepper = Stepper(config, network, combiner.to(device), tokenizer.tokens)
     if config.train.compile in ("true", "graphs"):
         _compile(stepper, data)
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from asrkit.config.model import FinetuneConfig, ModelConfig
 from asrkit.config.recipe import group_values
-from asrkit.config.schema import Config
+from asrkit.config.schema import AugmentConfig, Config
 from asrkit.config.training import OptimConfig, TrainConfig
 from asrkit.data.trainset import TrainSet
 from asrkit.model.network import Network
 from asrkit.model.spec import Shape
 
 SIZES = ((3, "tiny"), (30, "small"), (120, "medium"), (1000, "base"), (float("inf"), "large"))  # up to hours
+RAMP_EPOCHS = 8
 FINETUNE_SHARE = 0.25  # of the learning rate and of the epochs
 
 
@@ -48,6 +49,13 @@ def choose_rate(config: Config) -> OptimConfig:
     assert config.model.dim
     rate = 0.05 / config.model.dim**0.5 * (FINETUNE_SHARE if config.init else 1)
     return config.optim if config.optim.lr is not None else replace(config.optim, lr=round(rate, 4))
+
+
+def choose_masks(config: Config) -> AugmentConfig:
+    """A trained model has no slow start for masks to prolong."""
+    if config.augment.ramp_epochs is not None:
+        return config.augment
+    return replace(config.augment, ramp_epochs=0 if config.init else RAMP_EPOCHS)
 
 
 def choose_layers(config: Config, source: Network | None, data: TrainSet) -> FinetuneConfig:

@@ -9,12 +9,10 @@ from asrkit.config.model import ModelConfig
 from asrkit.config.schema import Config
 from asrkit.errors import UserError
 from asrkit.model.folder import assemble
-from asrkit.model.network import Network
+from asrkit.model.network import TOKEN_ROWS, Network
 from asrkit.model.spec import ModelSpec
 from asrkit.text import BLANK, Tokenizer
 from asrkit.text.normalizer import characters
-
-TOKEN_ROWS = ("ctc.out.", "attention.out.", "attention.embed.", "paraformer.out.", "paraformer.embed.")
 
 
 def inherit_shape(given: ModelConfig, source: Network) -> ModelConfig:

@@ -1,4 +1,4 @@
-# The 46M size of the usual AISHELL-1 recipes.
+# The layers and widths of the usual 46M AISHELL-1 recipes.
 dim: 256
 layers: 12
 heads: 4
