@@ -28,7 +28,9 @@ class TokenizerConfig:
             raise UserError(f"tokenizer.size={self.size}: give a number from 1 to 1,000,000")
 
 
-def train_tokenizer(texts: Iterable[str], config: TokenizerConfig, normalizer: Normalizer) -> Tokenizer:
+def train_tokenizer(
+    texts: Iterable[str], config: TokenizerConfig, normalizer: Normalizer, needs_text: bool = True
+) -> Tokenizer:
     """A tokenizer for raw texts, which does not depend on their order."""
     alphabet: set[str] = set()
 
@@ -40,11 +42,11 @@ def train_tokenizer(texts: Iterable[str], config: TokenizerConfig, normalizer: N
 
     lines = sorted(line for _, line in heapq.nsmallest(MAX_LINES, read()))  # by hash: any order, one sample
     alphabet -= {" ", *SPECIAL}
-    if not alphabet:
+    if needs_text and not alphabet:
         raise UserError("the training transcripts hold no text to make tokens from; check the text field")
     tokenizer = Tokenizer([*SPECIAL, SPACE, *sorted(alphabet)], normalizer)
     room = config.size - len(tokenizer)
-    if config.kind == "char" or room <= 0:
+    if config.kind == "char" or room <= 0 or not alphabet:
         return tokenizer
     words = Counter(word for line in lines for word in line.split() if not TAG.fullmatch(word))
     if len(words) <= min(room, words.total() / 2):

@@ -70,18 +70,19 @@ class Job:
 
 def _tokenizer(config: Config, train: Dataset, known: Tokenizer | None) -> Tokenizer:
     """A new tokenizer, or `known` with the new characters. A restart need not read all the text again."""
+    needs_text = bool(heads(build_terms(config.objective)))
 
     def build(_: object) -> Table:
         texts = (utterance.text for utterance in train)
         made = (
             warm_start.extend(known, texts)
             if known
-            else train_tokenizer(texts, config.tokenizer, config.text)
+            else train_tokenizer(texts, config.tokenizer, config.text, needs_text)
         )
         return Table({"tokens": made.tokens, "pieces": made.piece_model}, {})
 
     key = train.labels(), config.tokenizer, config.text, known and (known.tokens, known.piece_model)
-    notes = remembered("tokenizer", train.names, key, build).notes
+    notes = remembered("tokenizer", train.names, (key, needs_text), build).notes
     return Tokenizer(notes["tokens"], config.text, notes["pieces"])
 
 
