@@ -16,15 +16,16 @@ from torch import Tensor
 from asrkit.text.pinyin import syllable
 
 
-def _bags(keys: np.ndarray, members: np.ndarray, count: int) -> tuple[Tensor, Tensor]:
+def _bags(keys: np.ndarray, members: np.ndarray, count: int, device: torch.device) -> list[Tensor]:
     """The members by key, and where each key's begin."""
     order = keys.argsort(kind="stable")
-    return torch.from_numpy(members[order]), torch.from_numpy(np.searchsorted(keys[order], np.arange(count)))
+    starts = np.searchsorted(keys[order], np.arange(count))
+    return [torch.from_numpy(one).to(device) for one in (members[order], starts)]
 
 
-def _add_up(bags: tuple[Tensor, Tensor], rows: Tensor) -> Tensor:
+def _add_up(bags: list[Tensor], rows: Tensor) -> Tensor:
     """Unlike `index_add`, this adds in a fixed order on a GPU, so that ranks stay equal."""
-    return F.embedding_bag(bags[0].to(rows.device), rows, bags[1].to(rows.device), mode="sum")
+    return F.embedding_bag(bags[0], rows, bags[1], mode="sum")
 
 
 class SharedSounds:
@@ -37,7 +38,9 @@ class SharedSounds:
             for sound in enumerate([parts.initial + parts.final, *parts])
         ]
         rows, sounds = np.array(pairs, np.int64).reshape(-1, 2).T
-        self._by_sound, self._by_token = _bags(sounds, rows, len(ids)), _bags(rows, sounds, len(tokens))
+        device = matrices[0].device if matrices else torch.device("cpu")
+        self._by_sound = _bags(sounds, rows, len(ids), device)
+        self._by_token = _bags(rows, sounds, len(tokens), device)
         # For each matrix, the sounds' vectors, which the optimiser is given to train.
         self.steps = {one: one.new_zeros(len(ids), one.shape[1]) for one in matrices if ids}
 
