@@ -13,6 +13,7 @@ from asrkit.decode.encoded import encode
 from asrkit.decode.settings import Search
 from asrkit.model.attention import attend
 from asrkit.model.ctc_head import ctc_clock
+from asrkit.model.folder import load_model
 from asrkit.model.layers import DepthwiseConv, Residual
 from asrkit.model.layout import Layout, Packed, pack_tokens
 from asrkit.model.linear import ONEDNN, linear
@@ -231,3 +232,13 @@ def test_a_model_folder_is_plain_data_with_a_version(trained, tmp_path):
     (folder / "config.json").write_text(json.dumps(config | {"format": 3}))
     with pytest.raises(asrkit.UserError, match="upgrade asrkit"):
         asrkit.load(folder)
+
+
+def test_paraformer_reads_at_the_whole_numbers_around_its_sum(stored, monkeypatch):
+    head, sums = load_model(stored)[0].paraformer, torch.tensor([0.3, 0.8, 1.2, 2.5, 2.6])
+    frames = Packed(torch.randn(20, 32), Layout([4] * 5))
+    monkeypatch.setattr(head.predictor, "forward", lambda _: sums[:, None].expand(5, 4) / 4)
+    (first, fit), (second, other_fit) = head.readings(frames)
+    assert torch.equal(first.values, head.infer(frames).values)
+    assert [one.layout.lengths.tolist() for one in (first, second)] == [[0, 1, 1, 2, 3], [0, 1, 2, 3, 2]]
+    assert [*fit[3:], *other_fit[3:]] == pytest.approx([-0.5, -0.32, -0.5, -0.72], abs=1e-5)

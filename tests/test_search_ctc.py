@@ -12,8 +12,9 @@ from search_cases import CASES, Case, assert_best, ctc_scores, random_rows, spok
 from asrkit.decode.beam import NO_PRUNING, Pruning
 from asrkit.decode.ctc import ctc_search
 from asrkit.decode.fusion import Fusion
-from asrkit.decode.paraformer import paraformer_search
+from asrkit.decode.paraformer import paraformer_search, search_readings
 from asrkit.errors import UserError
+from asrkit.model.layout import Layout, Packed
 
 both = pytest.mark.parametrize("search", [ctc_search, paraformer_search])
 
@@ -40,6 +41,17 @@ def test_paraformer_equals_brute_force(case):
     scores = [sum(rows[t, token].item() for t, token in enumerate(s)) for s in sequences]
     [found] = paraformer_search(rows, torch.tensor([4]), case.fusion, 2000, 2000, pruning=NO_PRUNING)
     assert_best(found, case, sequences, [1], 2000, paraformer=scores)
+
+
+def test_two_lengths_equal_brute_force(case):
+    tables, fits = {size: random_rows(size, case.width, seed=size) for size in (1, 2)}, {1: -0.9, 2: -0.2}
+    sequences = [s for s in case.sequences(2) if s]
+    scores = [
+        fits[len(s)] + sum(tables[len(s)][t, token].item() for t, token in enumerate(s)) for s in sequences
+    ]
+    readings = [(Packed(tables[size], Layout([size])), [fits[size]]) for size in (2, 1, 1)]
+    [found] = search_readings(readings, case.fusion, 500, 4)
+    assert_best(found, case, sequences, [1], 4, paraformer=scores)
 
 
 @pytest.mark.parametrize("beam", [1, 3, 8])

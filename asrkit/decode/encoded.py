@@ -72,6 +72,10 @@ class Encoded:
     def paraformer(self) -> Packed:
         return self.network.paraformer.infer(self.encoder_frames)
 
+    @cached_property
+    def readings(self) -> list[tuple[Packed, list[float]]]:
+        return self.network.paraformer.readings(self.encoder_frames)
+
     @torch.inference_mode()
     def tags(self) -> dict[str, np.ndarray]:
         heads = self.network.tag_heads
@@ -94,7 +98,8 @@ class Encoded:
             return work(self)
         except (RuntimeError, MemoryError) as error:
             _check_halvable(error, len(self.indices))
-        for name in ("ctc", "frames", "paraformer"):  # Only here has the exception let go of its tensors.
+        # Only here has the exception let go of its tensors.
+        for name in ("ctc", "frames", "paraformer", "readings"):
             vars(self).pop(name, None)
         half = len(self.indices) // 2
         return self._part(0, half)._halving(work) + self._part(half, len(self.indices))._halving(work)
@@ -137,9 +142,10 @@ class Encoded:
 
             return ctc_search(self.ctc, self.encoder_frames.layout.lengths, fusion, *sizes)
         if search.method == "paraformer":
-            from asrkit.decode.paraformer import paraformer_search
+            from asrkit.decode.paraformer import search_readings
 
-            return paraformer_search(self.paraformer.values, self.paraformer.layout.lengths, fusion, *sizes)
+            readings = self.readings[: search.beam]  # A beam of 1 has room for one length.
+            return search_readings(readings, fusion, *sizes)
         if search.method == "rescore":
             from asrkit.decode.rescore import rescore
 

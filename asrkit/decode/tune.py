@@ -82,7 +82,7 @@ def _best_weights(
     given = (decode.lm_weight, decode.bonus, decode.ctc_weight)
     grids = (
         LM_WEIGHTS if has_lm else (0.0,),
-        BONUSES if method != "paraformer" else (0.0,),  # All of its hypotheses have the same length.
+        BONUSES,
         CTC_WEIGHTS if has_ctc and method in ("attention", "rescore") else (CTC_WEIGHT,),
     )
     axes = [grid if value is None else (value,) for grid, value in zip(grids, given, strict=True)]

@@ -15,6 +15,7 @@ from asrkit.model.spec import Shape
 from asrkit.text import BLANK
 
 TAIL = 0.45
+MISCOUNT = 2.0  # nats, times the squared distance from a length to the weights' sum
 
 
 def integrate(frames: Packed, weights: Tensor, tokens: Layout) -> Tensor:
@@ -27,6 +28,10 @@ def integrate(frames: Packed, weights: Tensor, tokens: Layout) -> Tensor:
     filled = (F.pad(weights.cumsum(1), (1, 0))[:, None] - starts).clamp(0, 1)  # of each token, by each frame
     with torch.autocast(weights.device.type, enabled=False):
         return tokens.unpad((filled[..., 1:] - filled[..., :-1]) @ frames.layout.pad(precise(frames.values)))
+
+
+def _count(weights: Tensor) -> Tensor:
+    return (weights.sum(1) + TAIL).nan_to_num().floor().long()
 
 
 class Predictor(nn.Module):
@@ -77,7 +82,23 @@ class ParaformerHead(Decoder):
     def infer(self, frames: Packed) -> Packed:
         """Log-probabilities at as many positions as the predictor counts."""
         weights = self.predictor(frames)
-        tokens = frames.layout.resized((weights.sum(1) + TAIL).nan_to_num().floor().long())
+        return self._read(frames, weights, _count(weights))
+
+    def readings(self, frames: Packed) -> list[tuple[Packed, list[float]]]:
+        """As `infer`, and again at the whole number on the sum's other side; each with its length's score.
+
+        No count is changed to or from 0, so that silence and single tokens stay what they are.
+        """
+        weights = self.predictor(frames)
+        sums, counts = weights.sum(1), _count(weights)
+        others = (counts + torch.where(sums > counts, 1, -1)).clamp(min=1) * (counts > 0)
+        return [
+            (self._read(frames, weights, one), (-MISCOUNT * (one - sums).square()).tolist())
+            for one in (counts, others)
+        ]
+
+    def _read(self, frames: Packed, weights: Tensor, counts: Tensor) -> Packed:
+        tokens = frames.layout.resized(counts)
         embeddings, memory = self._fire(frames, weights, tokens)
         return Packed(self.run(Packed(embeddings, tokens), memory, frames.layout, False, tokens), tokens)
 
