@@ -1,5 +1,5 @@
 # AISHELL-1: 150 hours of Mandarin to train on. Set data.root to data_aishell, packed or unpacked.
-# The best published results use CR-CTC, heavy time masks, 4x subsampling, and 60 epochs over three speeds.
+# After icefall's CR-CTC recipe: two views, heavy time masks, 4x subsampling, and 60 epochs over three speeds.
 defaults:
   - override /model: base
   - override /augment: strong

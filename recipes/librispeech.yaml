@@ -1,6 +1,6 @@
 # LibriSpeech: set data.root to the folder that holds the subsets. All train-*, dev-* and test-* are used.
 # The model's size, the updates' size and the number of epochs follow from the hours of audio.
-# The best published results use CR-CTC, heavy time masks and 4x subsampling.
+# After icefall's CR-CTC recipe: two views, heavy time masks and 4x subsampling.
 defaults:
   - override /augment: strong
 model: {subsampling: 4}
