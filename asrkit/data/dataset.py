@@ -24,7 +24,6 @@ from asrkit.errors import UserError
 
 SLACK = round(END_SLACK * SAMPLE_RATE)
 ROUNDING = SAMPLE_RATE // 20  # A duration this near to its recording's was rounded, and cuts nothing.
-NAMED = 20  # utterances in one message
 _measure_again = functools.lru_cache(maxsize=2**14)(measure)
 
 

@@ -47,7 +47,7 @@ class Optimizer:
         network: Network,
         terms: dict[str, nn.Module],
         scaled: bool,
-        tokens: Sequence[str] = (),
+        tokens: Sequence[str],
     ):
         assert config.lr is not None
         self.config, self.peak = config, config.lr

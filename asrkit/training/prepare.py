@@ -68,9 +68,8 @@ class Job:
         )
 
 
-def _tokenizer(config: Config, train: Dataset, known: Tokenizer | None) -> Tokenizer:
+def _tokenizer(config: Config, train: Dataset, known: Tokenizer | None, needs_text: bool) -> Tokenizer:
     """A new tokenizer, or `known` with the new characters. A restart need not read all the text again."""
-    needs_text = bool(heads(build_terms(config.objective)))
 
     def build(_: object) -> Table:
         texts = (utterance.text for utterance in train)
@@ -86,7 +85,9 @@ def _tokenizer(config: Config, train: Dataset, known: Tokenizer | None) -> Token
     return Tokenizer(notes["tokens"], config.text, notes["pieces"])
 
 
-def _fill_in(config: Config, corpora: Corpora, source: Source) -> tuple[Config, Tokenizer, TrainSet]:
+def _fill_in(
+    config: Config, corpora: Corpora, source: Source, needs_text: bool
+) -> tuple[Config, Tokenizer, TrainSet]:
     """The tokenizer and the encoded text, and from them the model's shape."""
     known = source[1] if source and config.finetune.vocabulary == "extend" else None
     if source:
@@ -95,7 +96,7 @@ def _fill_in(config: Config, corpora: Corpora, source: Source) -> tuple[Config, 
         if unused := ", ".join(warm_start.unused_keys(config, known)):
             say(f"Not used: {unused}. The init model's tokenizer is kept unless finetune.vocabulary=replace.")
         config = replace(config, text=known.normalizer)
-    tokenizer = _tokenizer(config, corpora.train, known)
+    tokenizer = _tokenizer(config, corpora.train, known, needs_text)
     data = TrainSet.encode(corpora.train, tokenizer)
     return replace(config, model=choose_model(config.model, data)), tokenizer, data
 
@@ -128,12 +129,10 @@ def _compile(stepper: Stepper, data: TrainSet) -> None:
 def prepare(config: Config, corpora: Corpora) -> Job:
     torch.manual_seed(config.seed)
     source = load_model(model_dir(config.init)) if config.init else None
-    config, tokenizer, data = _fill_in(config, corpora, source)
+    needs_text = bool(heads(build_terms(config.objective)))  # A model that only tags needs none.
+    config, tokenizer, data = _fill_in(config, corpora, source, needs_text)
     shape = Shape(**asdict(config.model))
-    # A model that only tags needs no text.
-    rules = replace(
-        config.data, keep_empty=config.data.keep_empty or not heads(build_terms(config.objective))
-    )
+    rules = replace(config.data, keep_empty=config.data.keep_empty or not needs_text)
     if corpora.early:
         rules = replace(rules, keep_empty=True, max_unusable=1)
     data, skipped = usable(data, shape.subsampling, rules)

@@ -49,7 +49,7 @@ class StepResult:
 
 
 class Stepper:
-    def __init__(self, config: Config, network: Network, combiner: Combiner, tokens: Sequence[str] = ()):
+    def __init__(self, config: Config, network: Network, combiner: Combiner, tokens: Sequence[str]):
         self.config, self.network, self.combiner = config, network, combiner
         self.device = network.features.mean.device
         self.precision = choose_precision(config.train.precision, self.device)
